@@ -1,0 +1,1 @@
+"""Compiled code. Nothing here knows of MPI, files or logging."""

@@ -1,0 +1,1 @@
+"""k-means: seeding, the Lloyd loop and its searches."""

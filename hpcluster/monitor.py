@@ -1,0 +1,69 @@
+"""What an algorithm tells its caller as it runs: progress, time, and where it could resume."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# Replicated arrays, numbers and strings by name: what a checkpoint can hold.
+State = dict[str, Any]
+
+
+class Listener:
+    """Hears of progress. This one is silent; the command line's prints."""
+
+    def note(self, text: str) -> None:
+        """A finished step, or something that the user should know."""
+
+    def advance(self, task: str, done: float, total: float) -> None:
+        """How far a long task has come."""
+
+    def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
+        """One Lloyd iteration on the full data."""
+
+
+class Journal:
+    """Keeps replicated state so that a job can resume. This one forgets everything."""
+
+    def recall(self, key: str) -> State | None:
+        """What an earlier run last kept under `key`. Replicated."""
+        return None
+
+    def keep(self, key: str, state: State) -> None:
+        """Collective. A chance to write a checkpoint, which may raise `Stopped`."""
+
+    def forget(self, prefix: str) -> None:
+        """Drop the keys that start with `prefix`, once a later state has replaced them."""
+
+
+class Monitor:
+    """A run's listener, journal and seconds by phase."""
+
+    def __init__(self, listener: Listener | None = None, journal: Journal | None = None) -> None:
+        self.listener = listener or Listener()
+        self.journal = journal or Journal()
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Count a section's time under `name`, such as reading, seeding or iterating."""
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[name] += time.perf_counter() - started
+
+    def step(self, key: str, compute: Callable[[], State]) -> State:
+        """Collective. The result of a step, computed unless an earlier run finished it.
+
+        Later steps must not rely on per-row state that `compute` leaves behind.
+        """
+        state = self.journal.recall(key)
+        if state is None:
+            state = compute()
+            self.journal.forget(key + "/")
+            self.journal.keep(key, state)
+        return state

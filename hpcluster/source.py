@@ -1,0 +1,138 @@
+"""The one way into the algorithms: a matrix that any rank can read by row ranges."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Csr(NamedTuple):
+    """Sparse rows. Within a row the columns are sorted and none repeats."""
+
+    data: np.ndarray  # (nnz,) float32 or float64
+    indices: np.ndarray  # (nnz,) int32
+    indptr: np.ndarray  # (n_rows + 1,) int64, from 0
+    shape: tuple[int, int]
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
+
+    def span(self, start: int, stop: int) -> Csr:
+        """Rows start to stop, sharing this matrix's values."""
+        low, high = self.indptr[start], self.indptr[stop]
+        indptr = self.indptr[start : stop + 1] - low
+        shape = (stop - start, self.shape[1])
+        return Csr(self.data[low:high], self.indices[low:high], indptr, shape)
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> Csr:
+        """A copy of the numbered rows, called as `ndarray.take` is."""
+        counts = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = np.concatenate(([0], np.cumsum(counts))).astype(np.int64)
+        entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
+        return Csr(self.data[entries], self.indices[entries], indptr, (len(rows), self.shape[1]))
+
+    def row_of_entries(self) -> np.ndarray:
+        return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
+
+
+Rows = np.ndarray | Csr
+
+
+def densify(rows: Rows) -> np.ndarray:
+    """A few rows as a float64 matrix, such as those chosen to be centres."""
+    if not isinstance(rows, Csr):
+        return rows.astype(np.float64)
+    dense = np.zeros(rows.shape)
+    dense[rows.row_of_entries(), rows.indices] = rows.data
+    return dense
+
+
+def working_dtype(stored: Any, sparse: bool = False) -> np.dtype:
+    """The narrowest type that the kernels take and that holds `stored` without loss."""
+    stored = np.dtype(stored)
+    if not sparse and stored.kind in "ub" and stored.itemsize == 1:
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
+
+
+@dataclass
+class Description:
+    """What a result keeps of its input. The same on every rank."""
+
+    name: str = "the input"  # as error messages call it
+    fingerprint: str = ""  # changes when the data or the choice of columns does
+    columns: list[str] | None = None  # column names, or the terms of documents
+    has_ids: bool = False
+    documents: bool = False
+    image_shape: tuple[int, ...] | None = None  # the axes that were flattened into rows
+    notes: list[str] = field(default_factory=list)  # choices made, for the user to see
+    # Whatever else reads new rows the same way, such as inverse document frequencies.
+    recipe: dict[str, Any] = field(default_factory=dict)
+
+
+class Source(ABC):
+    """A matrix of `n_samples` × `n_features`, dense or sparse. Reading is never collective."""
+
+    n_samples: int
+    n_features: int
+    dtype: np.dtype  # a `working_dtype`
+    about: Description
+    sparse: bool = False
+    n_nonzero: int = 0  # stored entries, where sparse
+    weighted: bool = False
+    chunk_rows: int = 1  # reads that start and stop on multiples of this are cheapest
+    # Set where a rank can read only these rows, as with a caller's distributed array.
+    own_rows: range | None = None
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Rows:
+        """Rows start to stop: C-contiguous, of `dtype`, and NaN where a value is missing."""
+
+    def read_weights(self, start: int, stop: int) -> np.ndarray | None:
+        """Their float64 weights, or None unless `weighted`."""
+        return None
+
+    def read_ids(self, start: int, stop: int) -> np.ndarray | None:
+        """Their identifiers (integers, or str objects), or None unless `about.has_ids`."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release open files."""
+
+
+class ArraySource(Source):
+    """Rows that are in memory already: this rank's part of `n_samples`, from row `first`."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        weights: np.ndarray | None = None,
+        first: int = 0,
+        n_samples: int | None = None,
+        about: Description | None = None,
+    ) -> None:
+        self._rows, self._weights, self._first = rows, weights, first
+        n_local, self.n_features = rows.shape
+        self.n_samples = n_local if n_samples is None else n_samples
+        self.own_rows = range(first, first + n_local)
+        self.weighted = weights is not None
+        self.about = about or Description(name="X")
+        if isinstance(rows, Csr):
+            self.sparse, self.n_nonzero, self.dtype = True, len(rows.data), rows.data.dtype
+        else:
+            self.dtype = working_dtype(rows.dtype)
+
+    def read(self, start: int, stop: int) -> Rows:
+        start, stop = start - self._first, stop - self._first
+        if isinstance(self._rows, Csr):
+            return self._rows.span(start, stop)
+        return np.ascontiguousarray(self._rows[start:stop], dtype=self.dtype)
+
+    def read_weights(self, start: int, stop: int) -> np.ndarray | None:
+        if self._weights is None:
+            return None
+        return np.ascontiguousarray(self._weights[start - self._first : stop - self._first], float)

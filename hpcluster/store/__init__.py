@@ -1,0 +1,1 @@
+"""Inputs, results and checkpoints: the only package that opens data files."""
