@@ -1,0 +1,66 @@
+"""Every choice that a user can make about a fit, with its default and its limits."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from hpcluster.errors import InputError
+
+CHOICES = {
+    "init": ("parallel", "k-means++", "random", "maxmin"),
+    "metric": ("euclidean", "cosine", "manhattan", "msd"),
+    "search": ("auto", "full", "bounds", "grid"),
+    "missing": ("error", "skip"),
+    "scale": ("none", "standard"),
+    "rules": ("adaptive", "paper"),
+    "device": ("cpu", "cuda"),
+}
+_LEAST_COUNTS = {
+    "n_clusters": 1,
+    "n_init": 1,
+    "max_iter": 0,
+    "seed": 0,
+    "n_threads": 1,
+    "memory": 1,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """Built by the commands and the estimators alike. It imports nothing heavy."""
+
+    n_clusters: int = 8
+    init: Any = "parallel"  # a name, or (k, d) centres in the shard's units
+    metric: str = "euclidean"
+    seed: int = 0
+    n_init: int = 1
+    max_iter: int = 300
+    tol: float = 1e-4
+    missing: str = "error"
+    scale: str = "none"
+    rules: str = "adaptive"
+    # These never change the answer.
+    search: str = "auto"
+    device: str = "cpu"
+    n_threads: int | None = None  # None: the rank's share of the cores
+    memory: int | None = None  # bytes per rank; None: from the job's limit
+    scratch: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            value = getattr(self, name)
+            if (name != "init" or isinstance(value, str)) and value not in choices:
+                raise InputError(f"{name}={value!r} is unknown; choose from {', '.join(choices)}")
+        for name, least in _LEAST_COUNTS.items():
+            value = getattr(self, name)
+            if value is None and name in ("n_threads", "memory"):
+                continue
+            if not isinstance(value, int | Integral) or value < least:
+                raise InputError(f"{name}={value!r} must be a whole number of at least {least}")
+        if not isinstance(self.tol, float | Real) or not 0 <= self.tol < math.inf:
+            raise InputError(f"tol={self.tol!r} must be a finite number of at least 0")
+        if self.device == "cuda":
+            raise InputError("GPU support is not available; leave out --device cuda")
