@@ -61,6 +61,9 @@ class Group:
     def broadcast(self, item: T, root: int = 0) -> T:
         return item
 
+    def meet(self) -> None:
+        """Wait for all ranks. No other collective can be mistaken for this one."""
+
     def send(self, item: Any, to: int) -> None:
         raise NotImplementedError("a group of one has no other rank")
 
@@ -147,6 +150,9 @@ class MpiGroup(Group):
     def broadcast(self, item: T, root: int = 0) -> T:
         with self._counted(item):
             return self._comm.bcast(item, root)
+
+    def meet(self) -> None:
+        self._comm.Barrier()
 
     def send(self, item: Any, to: int) -> None:
         with self._counted(item):

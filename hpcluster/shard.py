@@ -60,6 +60,10 @@ class Block:
     def labels(self) -> np.ndarray:
         return self.state("labels", np.int32, -1)
 
+    def take(self, local: np.ndarray) -> Rows:
+        """A copy of a few of the rows."""
+        return self.rows.take(local, axis=0)
+
     def in_source_order(self, values: np.ndarray, fill: Any = -1) -> np.ndarray:
         """Per-row `values` spread over the span, with `fill` for the skipped rows."""
         if self.kept is None:

@@ -1,0 +1,121 @@
+"""Options that several commands share.
+
+One that is left out is absent from the namespace, so the options' own classes hold the defaults.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any, TypeVar
+
+from hpcluster.options import CHOICES, Options
+
+T = TypeVar("T")
+
+
+def section(parser: argparse.ArgumentParser, title: str) -> Any:
+    for group in parser._action_groups:
+        if group.title == title:
+            return group
+    return parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
+
+
+def add_choice(group: Any, name: str, help: str) -> None:
+    group.add_argument(f"--{name}", choices=CHOICES[name], help=help)
+
+
+def default_of(name: str) -> str:
+    return f"(default: {getattr(Options, name)})"
+
+
+def build(kind: type[T], arguments: argparse.Namespace, **fallbacks: Any) -> T:
+    """A dataclass of options, from those of its fields that the user gave."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    given = fallbacks | vars(arguments)
+    return kind(**{name: given[name] for name in names if name in given})
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e9 or 1_000_000."""
+    try:
+        return int(text)
+    except ValueError:
+        if float(text).is_integer():
+            return int(float(text))
+        raise
+
+
+def add_output(parser: argparse.ArgumentParser, what: str, required: bool = False) -> None:
+    add = section(parser, "output").add_argument
+    add("-o", "--output", metavar="PATH", default=None, required=required, help=what)
+    add("--overwrite", action="store_true", default=False, help="replace an existing output")
+    add("--json", action="store_true", default=False, help="print the summary as JSON")
+    add("--quiet", action="store_true", default=False, help="print no progress")
+
+
+def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs=nargs,
+        default=[],
+        help="HDF5, .npy, a table, a sparse matrix, documents or an image; "
+        "several part files, or a folder of them",
+    )
+    add = section(parser, "input").add_argument
+    add("--dataset", metavar="PATH", help="the matrix in an HDF5 file (default: the obvious one)")
+    add("--columns", metavar="A,B", help="columns by name or number (default: the numeric ones)")
+    add("--exclude", metavar="A,B", help="columns to leave out")
+    add("--weights", metavar="NAME", help="a dataset, column or .npy file of row weights")
+    add("--ids", metavar="NAME", help="the column of identifiers (default: found by its name)")
+    add("--na-values", metavar="A,B", help="further values that mean 'missing'")
+    add("--feature-axis", metavar="AXIS", help="which axis of an array holds the features")
+    add("--delimiter", metavar="CHAR", help="of a text table (default: found)")
+    add("--decimal", metavar="CHAR", help="the decimal mark of a text table (default: found)")
+    add("--header", metavar="LINE", help="the header's line, from 1, or 'none' (default: found)")
+    add("--encoding", metavar="NAME", help="of a text file")
+    add("--text-field", metavar="NAME", help="the field of JSON lines to read (default: text)")
+    section(parser, "resources").add_argument(
+        "--scratch", metavar="DIR", help="for temporary files (default: beside the output)"
+    )
+
+
+def add_missing(parser: argparse.ArgumentParser, default: str = default_of("missing")) -> None:
+    help = f"stop at a NaN, infinite or masked value, or label its row -1 {default}"
+    add_choice(section(parser, "input"), "missing", help)
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    section(parser, "resources").add_argument(
+        "--threads",
+        dest="n_threads",
+        type=int,
+        metavar="N",
+        help="threads per rank (default: the rank's share of the cores)",
+    )
+
+
+def add_resources(parser: argparse.ArgumentParser) -> None:
+    """For every command that holds a shard."""
+    add_threads(parser)
+    add_choice(section(parser, "resources"), "device", "only cpu is available")
+
+
+def add_fitting(parser: argparse.ArgumentParser, inputs: str = "*") -> None:
+    """For every command that fits a model. Its own options go in the section "clustering"."""
+    section(parser, "clustering").add_argument(
+        "--seed", type=int, metavar="N", help=f"of all random choices {default_of('seed')}"
+    )
+    add_output(parser, "the result file (default: STEM.COMMAND.h5 in the current folder)")
+    section(parser, "output").add_argument(
+        "--no-sample",
+        action="store_true",
+        default=False,
+        help="keep no sample of the rows in the result; its report then shows none",
+    )
+    add_input(parser, inputs)
+    add_missing(parser)
+    scale = f"'standard' gives each column mean 0 and variance 1 {default_of('scale')}"
+    add_choice(section(parser, "input"), "scale", scale)
+    add_resources(parser)

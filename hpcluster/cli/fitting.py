@@ -1,0 +1,105 @@
+"""The course of a command that labels rows: claim the output, read, fit, write and sum up."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from hpcluster import workload
+from hpcluster.cli import summary
+from hpcluster.cli.arguments import build
+from hpcluster.cli.job import Job
+from hpcluster.cli.progress import Printer
+from hpcluster.model import Model
+from hpcluster.monitor import Monitor
+from hpcluster.options import Options
+from hpcluster.preparation import Scaling
+from hpcluster.sample import draw_sample
+from hpcluster.shard import Shard
+from hpcluster.source import Description, Source
+from hpcluster.store.inputs import InputOptions, open_input
+from hpcluster.store.output import Output
+from hpcluster.store.result_writer import describe_fit, seconds_by_rank, write_result
+
+Fit = Callable[[Shard, Options, Monitor], Model]
+
+
+@dataclasses.dataclass
+class Task:
+    """What one command asks of `run_task`."""
+
+    fit: Fit
+    options: Options
+    input_options: InputOptions
+    # Collective. Settles the options that depend on the input, before any row is read.
+    adapt: Callable[[Options, Source], Options] = lambda options, _: options
+    other_inputs: tuple[str, ...] = ()  # further files that the output must not replace
+    # The rest is for labelling with a saved model.
+    like: Description | None = None
+    scaling: Scaling | None = None
+    scores: dict[str, str] = dataclasses.field(default_factory=dict)  # see `write_result`
+
+    @classmethod
+    def of(cls, job: Job, fit: Fit) -> Task:
+        return cls(fit, build(Options, job.arguments), build(InputOptions, job.arguments))
+
+
+def run_task(job: Job, task: Task) -> None:
+    """Collective."""
+    arguments, group, monitor = job.arguments, job.group, job.monitor
+    output = None
+    if arguments.inputs or arguments.output:
+        inputs = (*arguments.inputs, *task.other_inputs, task.input_options.weights)
+        output = job.claim_output(f".{arguments.command}.h5", *inputs)
+        scratch = task.options.scratch or str(output.path.parent)
+        task.options = dataclasses.replace(task.options, scratch=scratch)
+        task.input_options = dataclasses.replace(task.input_options, scratch=scratch)
+    with _open(job, task) as source:
+        options = task.adapt(task.options, source)
+        if output:
+            output.require_space(source.n_samples * (4 + 8 * len(task.scores)))
+        if isinstance(monitor.listener, Printer):
+            monitor.listener.max_iter = options.max_iter
+        with monitor.phase("reading"):
+            shard = Shard(source, group, options, task.scaling)
+        job.note(f"read {source.n_samples:,} x {source.n_features:,} from {source.about.name}")
+        model = task.fit(shard, options, monitor)
+        _finish(job, task, shard, model, output)
+
+
+@contextmanager
+def _open(job: Job, task: Task) -> Iterator[Source]:
+    with ExitStack() as stack:
+        source: Source
+        if job.arguments.inputs:
+            opening = open_input(job.arguments.inputs, task.input_options, job.group, task.like)
+            with job.monitor.phase("reading"):
+                source = stack.enter_context(opening)
+        else:
+            source = workload.sample()
+            job.note("no input was given, so this clusters a generated sample; see --help")
+        for note in source.about.notes:
+            job.note(summary.printable(note))
+        yield source
+
+
+def _finish(job: Job, task: Task, shard: Shard, model: Model, output: Output | None) -> None:
+    arguments, monitor = job.arguments, job.monitor
+    launcher = f"mpirun -n {job.group.size} " if job.group.size > 1 else ""
+    result = describe_fit(
+        shard, model, command=launcher + arguments.typed, input_options=vars(task.input_options)
+    )
+    if output:
+        if not arguments.no_sample:
+            with monitor.phase("writing"):
+                result.sample = draw_sample(shard, model.sizes)
+        write_result(output, result, shard, monitor, task.scores)
+    else:
+        result.seconds = seconds_by_rank(job.group, monitor)
+    if job.group.rank == 0:
+        facts = summary.facts_of(result)
+        facts["seconds"]["total"] = job.seconds
+        facts |= {"command": arguments.command, "output": output and str(output.path)}
+        facts |= {"n_ranks": job.group.size, "n_threads": shard.n_threads}
+        job.conclude(facts, summary.text_of(result, facts))

@@ -1,0 +1,110 @@
+"""What all commands do alike: join the ranks, speak from rank 0, and fail without hanging."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcluster.cli.progress import Printer
+from hpcluster.errors import InputError, RankError, Stopped
+from hpcluster.monitor import Listener, Monitor
+from hpcluster.parallel import Group, launcher_rank, world
+from hpcluster.store.output import Output
+
+CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
+_PATIENCE_SECONDS = 20
+
+
+@dataclass
+class Job:
+    arguments: argparse.Namespace
+    group: Group
+    monitor: Monitor
+    started: float
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def note(self, text: str) -> None:
+        self.monitor.listener.note(text)
+
+    def claim_output(self, suffix: str, *inputs: Path | str | None) -> Output:
+        """Collective. -o, or else the first input's stem and `suffix` in the current folder."""
+        given = [Path(path) for path in inputs if path]
+        path = self.arguments.output
+        if path is None:
+            name = given[0].resolve().name if given[0].name in ("", "..") else given[0].name
+            path = Path(name.removesuffix(".gz") or "result").stem + suffix
+        return Output(path, self.group, self.arguments.overwrite, given)
+
+    def conclude(self, facts: dict[str, Any], text: str) -> None:
+        """Print the summary, in the form that was asked for."""
+        from hpcluster.store.results import to_json
+
+        if self.group.rank == 0:
+            self.note("")  # clears the bar
+            try:
+                print(to_json(facts) if self.arguments.json else text, flush=True)
+            except BrokenPipeError:  # a reader such as head has seen enough
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def execute(arguments: argparse.Namespace | InputError, started: float) -> int:
+    """Run the command, or give the refusal of its arguments. Returns the exit status."""
+    group = Group()
+    listener = Listener()
+    try:
+        group = world()
+        if isinstance(arguments, InputError):
+            raise arguments
+        if group.rank == 0 and not arguments.quiet:
+            listener = Printer(sys.stderr)
+        try:
+            arguments.run(Job(arguments, group, Monitor(listener), started))
+        finally:
+            listener.note("")
+    except InputError as error:
+        return _end_together(group, f"hpcluster: error: {error}", REFUSED)
+    except Stopped as stop:
+        return _end_together(group, f"hpcluster: {stop}", STOPPED)
+    except RankError as error:
+        return _end_together(group, f"hpcluster: {error}", CRASHED)
+    except KeyboardInterrupt:
+        return _end_together(group, "hpcluster: interrupted", INTERRUPTED, patience=2)
+    except MemoryError as error:
+        advice = "use a smaller k or --memory, or more nodes"
+        return _end_together(group, f"hpcluster: error: out of memory ({error}); {advice}", REFUSED)
+    except Exception:
+        if group.size == 1:
+            raise
+        _abort(group, f"hpcluster: rank {group.rank} failed:\n{traceback.format_exc()}", CRASHED)
+    return 0
+
+
+def _end_together(
+    group: Group, message: str, status: int, patience: float = _PATIENCE_SECONDS
+) -> int:
+    """Every rank should be here. If some are not, they wait for this one and must be aborted."""
+    watchdog = threading.Timer(patience, _abort, (group, message, status))
+    watchdog.daemon = True
+    watchdog.start()
+    if (group.rank if group.size > 1 else launcher_rank()) == 0:
+        print(message, file=sys.stderr, flush=True)
+    group.meet()
+    watchdog.cancel()
+    return status
+
+
+def _abort(group: Group, message: str, status: int) -> None:
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+    group.abort(status)

@@ -1,0 +1,100 @@
+"""`hpcluster NAME` and `python -m hpcluster.NAME`: read the arguments, and end with a status."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import importlib
+import os
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+import hpcluster
+from hpcluster.errors import InputError
+
+# Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
+COMMANDS = {
+    "kmeans": "k-means, seeded by k-means||",
+    "clubs": "CLUBS||: find the clusters and the outliers, with no parameter",
+    "generate": "write test data whose clusters are known",
+}
+_EXAMPLES = """\
+hpcluster kmeans                                    cluster a generated sample
+hpcluster kmeans customers.csv -k 5 --scale standard
+mpirun -n 16 hpcluster clubs points.h5
+hpcluster report points.clubs.h5 -o report.html
+hpcluster kmeans --help                             a command's options
+"""
+_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class _Parser(argparse.ArgumentParser):
+    """Every rank reads the arguments, and only the first may speak."""
+
+    def __init__(self, prog: str, description: str | None, examples: str, usage: str) -> None:
+        super().__init__(
+            prog,
+            usage=f"%(prog)s {usage}",
+            description=description,
+            epilog="examples:\n" + "".join(f"  {line}\n" for line in examples.splitlines()),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.add_argument(
+            "--version", action="version", version=f"hpcluster {hpcluster.__version__}"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        from hpcluster.parallel import launcher_rank
+
+        if launcher_rank() == 0:
+            sys.stdout.write(message)
+
+
+def _choose_command(words: Sequence[str]) -> str:
+    listed = "".join(f"  {name:<10}{job}\n" for name, job in COMMANDS.items())
+    description = f"{hpcluster.__doc__}\n\ncommands:\n{listed}"
+    parser = _Parser("hpcluster", description, _EXAMPLES, "COMMAND [arguments]")
+    parser.add_argument("COMMAND", choices=COMMANDS, help=argparse.SUPPRESS)
+    return parser.parse_args(words[:1] or ["--help"]).COMMAND
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The arguments, with the command's `run`."""
+    name = _choose_command(words)
+    command = importlib.import_module(f"hpcluster.cli.{name}")
+    parser = _Parser(f"hpcluster {name}", command.__doc__, command.EXAMPLES, command.USAGE)
+    command.add_arguments(parser)
+    parser.set_defaults(command=name, run=command.run, typed=shlex.join(["hpcluster", *words]))
+    return parser.parse_intermixed_args(words[1:])
+
+
+def run(words: Sequence[str]) -> int:
+    """Run a command in this process. Returns its exit status."""
+    started = time.perf_counter()
+    arguments: argparse.Namespace | InputError
+    try:
+        arguments = parse(words)
+    except InputError as refusal:
+        arguments = refusal
+    from hpcluster.cli.job import execute
+
+    return execute(arguments, started)
+
+
+def main(*command: str) -> NoReturn:
+    """The whole process."""
+    # Threads are ours to share out, and LAPACK's bits would depend on their number.
+    os.environ.update(dict.fromkeys(_BLAS_THREADS, "1"))
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = run([*command, *sys.argv[1:]])
+    gc.freeze()  # or leaving would take longer than a small job
+    sys.exit(status)

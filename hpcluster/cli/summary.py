@@ -1,0 +1,98 @@
+"""What a fit prints at its end: facts for --json, and the same as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hpcluster.cli.progress import duration
+from hpcluster.profiles import column_names, top_terms
+from hpcluster.store.results import Result
+
+_MOST_CLUSTERS = 40
+_MOST_COLUMNS = 8
+
+
+def facts_of(result: Result) -> dict[str, Any]:
+    model = result.model
+    facts = {
+        **model.attributes,
+        "algorithm": model.algorithm,
+        "input": result.about.name,
+        "n_samples": result.n_samples,
+        "n_features": model.centers.shape[1],
+        "n_clusters": len(model.centers),
+        "metric": model.metric,
+        "seed": result.seed,
+        "sizes": model.sizes,
+        "n_outliers": result.n_outliers,
+        "n_skipped": result.n_skipped,
+        "inertia": model.inertia,
+        "n_iter": model.n_iter,
+        "converged": model.converged,
+        "notes": [*result.about.notes, *model.notes],
+        "seconds": {phase: float(by_rank.max()) for phase, by_rank in result.seconds.items()},
+    }
+    if result.about.documents:
+        facts["top_terms"] = top_terms(result)
+    elif result.about.columns:
+        facts["columns"] = result.about.columns
+    return facts
+
+
+def printable(text: str) -> str:
+    """Users' text, without the characters that would steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def text_of(result: Result, facts: dict[str, Any]) -> str:
+    model = result.model
+    shape = f"{plural(result.n_samples, 'row')} x {plural(facts['n_features'], 'column')}"
+    found = plural(facts["n_clusters"], "cluster")
+    lines = [
+        f"{facts['command']}: {found} in {printable(facts['input'])} ({shape})",
+        *_cluster_table(result, facts),
+    ]
+    if result.n_outliers:
+        lines.append(f"outliers: {plural(result.n_outliers, 'row')}, labelled -1")
+    if result.n_skipped:
+        why = "a missing value" + (" or no direction" if model.metric == "cosine" else "")
+        lines.append(f"skipped: {plural(result.n_skipped, 'row')} with {why}, labelled -1")
+    lines.append(f"inertia: {model.inertia:.10g}")
+    if facts["command"] != "predict":
+        ending = "converged" if model.converged else "not converged"
+        lines += [f"iterations: {model.n_iter}, {ending}", *model.notes]
+    seconds = dict(facts["seconds"])
+    total = duration(seconds.pop("total"))
+    phases = ", ".join(f"{phase} {spent:.2f}" for phase, spent in seconds.items())
+    workers = f"{plural(facts['n_ranks'], 'rank')} x {plural(facts['n_threads'], 'thread')}"
+    lines.append(f"time: {total} on {workers} ({phases})")
+    lines.append(f"result: {facts['output'] or 'no file was written'}")
+    return "\n".join(lines)
+
+
+def _cluster_table(result: Result, facts: dict[str, Any]) -> list[str]:
+    sizes = result.model.sizes
+    shown = np.arange(len(sizes))
+    if len(sizes) > _MOST_CLUSTERS:
+        shown = np.argsort(-sizes, kind="stable")[: _MOST_CLUSTERS // 2]
+    table = [["cluster", "size", "share"]]
+    table += [[str(at), f"{sizes[at]:,}", f"{sizes[at] / result.n_samples:.1%}"] for at in shown]
+    if "top_terms" not in facts and facts["n_features"] <= _MOST_COLUMNS:
+        table[0] += map(printable, column_names(result))
+        for cells, center in zip(table[1:], result.centers[shown], strict=True):
+            cells += [f"{value:.5g}" for value in center]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
+    if "top_terms" in facts:
+        terms = ["top terms", *(printable(" ".join(facts["top_terms"][at])) for at in shown)]
+        lines = [f"{line}  {words}" for line, words in zip(lines, terms, strict=True)]
+    if len(shown) < len(sizes):
+        rest = len(sizes) - len(shown)
+        lines.append(f"and {rest:,} smaller clusters, down to {plural(sizes.min(), 'row')}")
+    return lines

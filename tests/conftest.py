@@ -1,0 +1,99 @@
+"""Fixtures for all tests. Under mpirun, each rank runs the suite in a folder of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+# What a launcher leaves in the environment would make a child believe that it is a rank.
+LAUNCHER_VARIABLES = re.compile(r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA)_|MPI_LOCAL|SLURM_(STEP|PROCID)")
+RANK = int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
+
+os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def child_environment():
+    """The environment for any process that a test starts."""
+    if RANK:
+        pytest.skip("rank 0 runs the tests that start processes")
+    kept = {name: it for name, it in os.environ.items() if not LAUNCHER_VARIABLES.match(name)}
+    return kept | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PYTHONPATH": str(REPOSITORY),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+
+
+@pytest.fixture(scope="session")
+def launch(child_environment):
+    """launch(*words, cwd=, env=, timeout=) runs a program to its end; a hang fails the test."""
+
+    def launch(*words, cwd=None, env=None, timeout=180):
+        words = [str(word) for word in words]
+        with subprocess.Popen(
+            words,
+            cwd=cwd,
+            env=child_environment | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, 9)
+                pytest.fail(f"{words} did not end within {timeout} s")
+        return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    return launch
+
+
+@pytest.fixture(scope="session")
+def mpirun(launch, child_environment):
+    """mpirun(3, "-m", "hpcluster.kmeans", ...) runs Python on that many ranks; see `launch`."""
+    launcher = shutil.which("mpirun", path=child_environment["PATH"])
+    assert launcher, 'mpirun was not found; load an MPI module, or: pip install ".[mpich]"'
+    return lambda n, *words, **how: launch(launcher, "-n", n, sys.executable, *words, **how)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """cli("kmeans", path, "-k", 3) runs a command in this process, with tmp_path as its folder."""
+    from hpcluster.cli.main import run
+
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*words):
+        words = [str(word) for word in words]
+        capsys.readouterr()
+        with monkeypatch.context() as alone:
+            for name in filter(LAUNCHER_VARIABLES.match, list(os.environ)):
+                alone.delenv(name)
+            status = run(words)
+        return subprocess.CompletedProcess(words, status, *capsys.readouterr())
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets, which are not part of the repository; see data/README.md."""
+    folder = Path(os.environ.get("HPCLUSTER_DATA") or REPOSITORY.parent / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip(f"the public data sets are not in {folder}; set HPCLUSTER_DATA")
+    return folder
