@@ -101,6 +101,8 @@ class Shard:
             self._load(unit_length=False)
             self.scaling = self._standard_scaling()
         self._load(unit_length=options.metric == "cosine")
+        prepared = self.scaling is not None or options.metric == "cosine"
+        self.dtype = np.dtype(np.float64) if prepared else source.dtype
 
     @property
     def n_samples(self) -> int:

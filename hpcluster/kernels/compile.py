@@ -139,3 +139,8 @@ def inline(function: Callable[..., Any]) -> Any:
     It counts no references, which would cost more than its work.
     """
     return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def bare(function: Callable[..., Any]) -> Any:
+    """Like `inline`, but too large to copy into its callers."""
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)

@@ -353,3 +353,52 @@ total = _reduction(_arithmetic("fadd", "add"))
 total_by_pairs = _reduction(_arithmetic("fadd", "add"), adjacent=True)  # NumPy's order
 least = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, "<", x, y), x, y))
 greatest = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, ">", x, y), x, y))
+
+
+@operation
+def transpose(
+    typing: Any, source: Any, offset: Any, stride: Any, target: Any, place: Any, step: Any
+) -> Any:
+    """Copy a LANES × LANES square between arrays, transposed. Its lines lie `stride` apart in
+    the source and `step` apart in the target.
+    """
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kind = context.get_value_type(Vector(source.dtype, LANES)).as_pointer()
+
+        def line(which: int, number: int) -> Any:
+            array, first, apart = args[which : which + 3]
+            at = builder.add(first, builder.mul(apart, apart.type(number)))
+            return builder.bitcast(address(context, builder, sig.args[which], array, at), kind)
+
+        lines = [builder.load(line(0, number), align=1) for number in range(LANES)]
+        distance = 1
+        while distance < LANES:  # swap the off-diagonal quarters of ever larger squares
+            low = [i + (LANES - distance) * bool(i & distance) for i in range(LANES)]
+            high = [i + distance for i in low]
+            for i in (i for i in range(LANES) if not i & distance):
+                pair = lines[i], lines[i + distance]
+                lines[i], lines[i + distance] = (shuffle(builder, *pair, m) for m in (low, high))
+            distance *= 2
+        for number, values in enumerate(lines):
+            builder.store(values, line(3, number), align=1)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+@operation
+def get(typing: Any, array: Any, offset: Any) -> Any:
+    """One element by its offset, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, array, args[0], args[1]))
+
+    return array.dtype(array, types.intp), generate
+
+
+@operation
+def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        builder.store(args[2], address(context, builder, array, args[0], args[1]))
+
+    return types.void(array, types.intp, array.dtype), generate

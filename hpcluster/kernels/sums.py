@@ -109,3 +109,46 @@ def bins_to_floats(bins: np.ndarray) -> np.ndarray:
                 scale = 2.0**-52 if at else 2.0**-53
                 sums[which] += (high * 2.0**HALF_BITS + low) * scale * unit
     return sums
+
+
+@kernel
+def move_rows(
+    limbs: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    moved: np.ndarray,
+    previous: np.ndarray,
+    magic: np.ndarray,
+) -> None:
+    """Move each of rows[moved] from its previous label's sum, unless that is -1, to its own."""
+    flat, size = limbs.reshape(-1), limbs.shape[1] * limbs.shape[2]
+    for at in range(len(moved)):
+        row = simd.get(moved, at)
+        weight = simd.get(weights, row) if len(weights) else 1.0
+        add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic)
+        if simd.get(previous, at) >= 0:
+            add_row(flat, simd.get(previous, at) * size, rows, row, -weight, magic)
+
+
+@kernel
+def move_counts(
+    counts: np.ndarray, labels: np.ndarray, moved: np.ndarray, previous: np.ndarray
+) -> None:
+    """Count the rows that enter each cluster in counts[0], and those that leave in counts[1]."""
+    for at in range(len(moved)):
+        counts[0, np.uint32(labels[np.uint32(moved[at])])] += 1
+        if previous[at] >= 0:
+            counts[1, np.uint32(previous[at])] += 1
+
+
+@kernel
+def collect(total: np.ndarray, limbs: np.ndarray, chosen: np.ndarray) -> None:
+    """Add limbs[chosen] to `total`, and leave zeros behind."""
+    size = limbs.shape[1] * limbs.shape[2]
+    for at in range(len(chosen)):
+        source = chosen[at] * size
+        for entry in range(size):
+            place = at * size + entry
+            simd.put(total, place, simd.get(total, place) + simd.get(limbs, source + entry))
+            simd.put(limbs, source + entry, 0)

@@ -1,0 +1,114 @@
+"""The one Lloyd loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.kmeans.draw import costliest
+from hpcluster.kmeans.nearest import own_costs, total_cost
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.update import Means
+from hpcluster.metrics import METRICS
+from hpcluster.options import Options
+from hpcluster.shard import Block, Shard
+
+# A row this close to its centre, relative to the centre's length, differs by the mean's rounding.
+_ROUNDING = 2.0**-50
+
+
+class Iteration(NamedTuple):
+    number: int  # from 1
+    n_changed: int  # labels
+    shift: float  # the centres' squared moves, summed
+
+
+class Lloyd:
+    """Collective throughout. Run `iterate` to its end and then `finish`, inside a `with`.
+
+    Iterations are counted, and end, as scikit-learn's do.
+    """
+
+    def __init__(self, shard: Shard, options: Options, centers: np.ndarray) -> None:
+        self.shard, self.options, self.metric = shard, options, METRICS[options.metric]
+        self.centers = np.ascontiguousarray(centers, np.float64)
+        self.labelled_by: np.ndarray | None = None  # the centres that the labels belong to
+        self.n_iter, self.converged = 0, False
+        self._tolerance: float | None = None
+        with shard.group.together():
+            self._search = make_search(
+                shard, self.metric, self.centers, options.search, options.max_iter + 1
+            )
+            self.means = Means(shard, self.metric, len(centers))
+        shard.drop_state("labels")
+
+    def __enter__(self) -> Lloyd:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._search.close()
+
+    def resume(self, labelled_by: np.ndarray, n_iter: int, converged: bool) -> None:
+        """Go on from where an earlier run yielded, given its centres and these attributes."""
+        self._assign(labelled_by)
+        self.n_iter, self.converged = n_iter, converged
+
+    def iterate(self) -> Iterator[Iteration]:
+        while self.n_iter < self.options.max_iter and not self.converged:
+            n_changed = self._assign(self.centers)
+            old, self.centers = self.centers, self.means.centers(self.centers)
+            repaired = self._fill_empty_clusters(_ROUNDING)
+            shift = float(np.square(self.centers - old).sum())
+            self.n_iter += 1
+            self.converged = not repaired and (n_changed == 0 or shift <= self._least_shift())
+            yield Iteration(self.n_iter, n_changed, shift)
+
+    def finish(self) -> float:
+        """Make the labels match the centres, and return the inertia.
+
+        A cluster is left empty only if there are fewer distinct rows than centres.
+        """
+        if self.labelled_by is None or not np.array_equal(self.centers, self.labelled_by):
+            self._assign(self.centers)
+        while self._fill_empty_clusters(0.0):
+            self._assign(self.centers)
+        return total_cost(self.shard, self.centers, self.metric) * self.metric.inertia_per_cost
+
+    def _assign(self, centers: np.ndarray) -> int:
+        def visit(block: Block) -> None:
+            self.means.move(block, block.labels, self._search.relabel(block, block.labels))
+
+        self._search.aim(centers)
+        self.shard.map(visit)
+        self.labelled_by = centers
+        return self.means.reduce()
+
+    def _least_shift(self) -> float:
+        """`tol` times the mean variance of the columns."""
+        if self._tolerance is None and self.options.tol:
+            mean, euclidean = self.means.overall_mean(), METRICS["euclidean"]
+            scatter = total_cost(self.shard, mean, euclidean, labelled=False)
+            self._tolerance = self.options.tol * scatter / self.means.total_weight() / mean.size
+        return self._tolerance or 0.0
+
+    def _fill_empty_clusters(self, rounding: float) -> bool:
+        """Move each centre that has no rows onto a row that is far from its own centre."""
+        if self.means.weights.all():
+            return False
+        empty = np.flatnonzero(self.means.weights == 0)
+        floors = np.square(self.centers * rounding).sum(axis=1)
+
+        def costs(block: Block) -> np.ndarray:
+            own = own_costs(block.rows, block.labels, self.centers, self.metric)
+            own[own <= floors[block.labels]] = 0
+            return own
+
+        # Far rows are often copies of one another, and only one centre can have them.
+        rows = self.shard.take(costliest(self.shard, 4 * len(empty), costs))
+        rows = np.array(list({row.tobytes(): row for row in rows}.values())[: len(empty)])
+        if len(rows):
+            self.centers = self.centers.copy()
+            self.centers[empty[: len(rows)]] = rows
+        return len(rows) > 0

@@ -1,0 +1,193 @@
+"""Where Lloyd starts. Everything here is collective, and returns replicated centres."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hpcluster.exact import NO_LABELS, NO_WEIGHTS, Bins
+from hpcluster.kernels import distance
+from hpcluster.kernels.draw import thin
+from hpcluster.kmeans.draw import draw
+from hpcluster.kmeans.nearest import own_costs
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.summary import best_centers
+from hpcluster.kmeans.update import Means
+from hpcluster.metrics import METRICS, Metric
+from hpcluster.monitor import Monitor
+from hpcluster.options import Options
+from hpcluster.preparation import to_unit_length
+from hpcluster.randomness import stream_key
+from hpcluster.shard import Block, Shard
+from hpcluster.source import ArraySource
+
+_EUCLIDEAN = METRICS["euclidean"]
+_ROUNDS = 5
+
+
+def seed_centers(shard: Shard, options: Options, start: int, monitor: Monitor) -> np.ndarray:
+    """The centres of start number `start`. Some repeat if there are too few distinct rows."""
+    k, metric = options.n_clusters, METRICS[options.metric]
+    key = stream_key(options.seed, "seeding", start)
+    if not isinstance(options.init, str):
+        centers = np.array(options.init, np.float64)
+    elif options.init == "random":
+        centers = _random_rows(shard, k, key)
+    elif options.init == "k-means++":
+        centers = _greedy_rows(shard, k, key, metric, monitor)
+    else:
+        centers = _searched_centers(shard, k, key, monitor)
+    if len(centers) < k:
+        centers = centers[np.minimum(np.arange(k), len(centers) - 1)]
+    return np.asarray(to_unit_length(centers)) if metric.unit_centers else centers
+
+
+class Cover:
+    """A growing set of chosen rows, and each row's cost at the nearest of them."""
+
+    def __init__(self, shard: Shard, metric: Metric) -> None:
+        self.shard, self.metric = shard, metric
+        self._parts: list[np.ndarray] = []
+        self.size = 0
+
+    def __enter__(self) -> Cover:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.shard.drop_state("costs", "owners")
+
+    @property
+    def chosen(self) -> np.ndarray:
+        return np.concatenate(self._parts)
+
+    @staticmethod
+    def costs(block: Block) -> np.ndarray:
+        return block.state("costs", np.float64, np.inf)
+
+    @staticmethod
+    def owners(block: Block) -> np.ndarray:
+        return block.state("owners", np.int32)
+
+    def add(self, rows: np.ndarray) -> None:
+        def visit(block: Block) -> None:
+            labels = NO_LABELS
+            if len(rows) > 1:
+                labels = np.full(block.n_rows, -1, np.int32)
+                search.relabel(block, labels)
+            new = own_costs(block.rows, labels, rows, self.metric)
+            distance.keep_nearer(self.costs(block), self.owners(block), new, labels, self.size)
+
+        with make_search(self.shard, self.metric, rows) as search:
+            search.aim(rows)
+            self.shard.map(visit)
+        self._parts.append(rows)
+        self.size += len(rows)
+
+    def draw(self, count: int, key: int) -> np.ndarray:
+        """Rows drawn in proportion to their weighted cost."""
+        return self.shard.take(draw(self.shard, count, stream_key(key, self.size), self.costs))
+
+
+def _random_rows(shard: Shard, count: int, key: int) -> np.ndarray:
+    return shard.take(draw(shard, count, key, lambda block: NO_WEIGHTS))
+
+
+def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monitor) -> np.ndarray:
+    """Greedy k-means++: each centre is the best of a few rows drawn by their cost."""
+    # A row is nearer its own centre than any point over twice as far from that centre.
+    closeness = {distance.EUCLIDEAN: 0.249, distance.MANHATTAN: 0.499, distance.MSD: 0.062}
+
+    def add_gains(block: Block, bins: np.ndarray) -> None:
+        owners, costs = cover.owners(block), cover.costs(block)
+        distance.add_gains(
+            bins, block.rows, block.weights, owners, costs, trials, reach, metric.code
+        )
+
+    with Cover(shard, metric) as cover:
+        cover.add(_random_rows(shard, 1, key))
+        while cover.size < k and len(trials := cover.draw(2 + int(math.log(k)), key)):
+            reach = distance.all_costs(cover.chosen, trials, metric.code) * closeness[metric.code]
+            gains = Bins.to_floats(shard.sum(lambda: Bins.zeros(len(trials)), add_gains))
+            cover.add(trials[[np.argmax(gains)]])
+            monitor.listener.advance("seeding", cover.size, k)
+        return cover.chosen
+
+
+def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor) -> np.ndarray:
+    """Summarise the rows with k-means‖, and search the summary hard on rank 0."""
+    n_cells, n_samples = 10 * k + 500, shard.n_samples
+    if n_samples <= 4 * n_cells:
+        points, weights = _all_rows(shard)
+    else:
+        n_kept = 64 * k + 32768
+        if n_samples > 1.5 * n_kept:
+            shard = _thinned(shard, k, n_kept, key)
+        points, weights = _summarise(shard, n_cells, key, monitor)
+    return shard.group.on_root(lambda: best_centers(points, weights, k, key, n_samples))
+
+
+def _all_rows(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """Few rows are their own summary."""
+    points = shard.take(np.arange(shard.n_samples))
+    if not shard.weighted:
+        return points, np.ones(len(points))
+    parts = shard.group.gather_all(shard.map(lambda block: (block.first, block.weights)))
+    weights = np.empty(len(points))
+    for first, part in (item for items in parts for item in items):
+        weights[first : first + len(part)] = part
+    return points[weights > 0], weights[weights > 0]
+
+
+def _summarise(
+    shard: Shard, n_cells: int, key: int, monitor: Monitor
+) -> tuple[np.ndarray, np.ndarray]:
+    """k-means‖ (Bahmani et al., VLDB 2012), with each candidate's rows as their mean and weight."""
+    count = n_cells // _ROUNDS
+    with Cover(shard, _EUCLIDEAN) as cover:
+        cover.add(_random_rows(shard, count, key))
+        while cover.size < n_cells - _ROUNDS and len(candidates := cover.draw(count, key)):
+            cover.add(candidates)
+            monitor.listener.advance("seeding", cover.size, n_cells)
+        means = Means(shard, _EUCLIDEAN, cover.size)
+
+        def add(block: Block) -> None:
+            every = np.arange(block.n_rows, dtype=np.int32)
+            means.move(block, cover.owners(block), (every, np.full_like(every, -1)))
+
+        shard.map(add)
+        means.reduce()
+        used = means.weights > 0
+        return means.centers(cover.chosen)[used], means.weights[used]
+
+
+def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
+    """About `n_kept` weighted rows that stand for all, each left on its rank.
+
+    Half are drawn by weight. Half are drawn by their cost at some rough centres, so that a small
+    cluster far from the others is not missed.
+    """
+    pilot = _random_rows(shard, 8 * k + 256, stream_key(key, "pilot"))
+    rough = shard.group.on_root(lambda: best_centers(pilot, np.ones(len(pilot)), k, key, 0))
+
+    def add_totals(block: Block, bins: np.ndarray) -> None:
+        Bins.add(bins[:1], cover.costs(block), block.weights)
+        Bins.add(bins[1:], block.weights)
+
+    def keep(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        kept, weights = thin(key, block.first, cover.costs(block), block.weights, *chances)
+        return block.rows.take(kept, axis=0), weights
+
+    with Cover(shard, _EUCLIDEAN) as cover:
+        cover.add(rough)
+        cost, weight = Bins.to_floats(shard.sum(lambda: Bins.zeros(2), add_totals))
+        chances = n_kept / 2 / cost if cost else 0.0, n_kept / 2 / (weight or shard.n_samples)
+        key = stream_key(key, "thin")
+        parts = shard.map(keep)
+    parts = parts or [(np.empty((0, shard.n_features), shard.dtype), np.empty(0))]
+    rows, weights = map(np.concatenate, zip(*parts, strict=True))
+    counts = shard.group.gather_all(len(rows))
+    source = ArraySource(rows, weights, sum(counts[: shard.group.rank]), sum(counts))
+    plain = replace(shard.options, metric="euclidean", scale="none", n_threads=shard.n_threads)
+    return Shard(source, shard.group, plain)
