@@ -80,17 +80,18 @@ class Group:
         return [item]
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self, patient: bool = False) -> Iterator[None]:
         """A section of local work whose failure on one rank raises on all.
 
-        The section itself must hold no collective call.
+        The section itself must hold no collective call. If `patient`, ranks that finish early
+        sleep, and so leave their cores to the threads of one that has much to do.
         """
         yield
 
-    def on_root(self, decide: Callable[[], T]) -> T:
+    def on_root(self, decide: Callable[[], T], patient: bool = False) -> T:
         """Rank 0 decides; all get its result or its exception."""
         decision: Any = None
-        with self.together():
+        with self.together(patient):
             if self.rank == 0:
                 decision = decide()
         return self.broadcast(decision)
@@ -179,12 +180,16 @@ class MpiGroup(Group):
         return [theirs for where, theirs in self.gather_all((host, item)) if where == host]
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self, patient: bool = False) -> Iterator[None]:
         failure: Exception | None = None
         try:
             yield
         except Exception as error:
             failure = error
+        if patient:
+            arrival, started = self._comm.Ibarrier(), time.perf_counter()
+            while not arrival.Test():
+                time.sleep(min(0.01, (time.perf_counter() - started) / 20))
         first = int(self.min(np.array([self.size if failure is None else self.rank]))[0])
         if first == self.size:
             return

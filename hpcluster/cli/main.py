@@ -6,6 +6,7 @@ import argparse
 import gc
 import importlib
 import os
+import re
 import shlex
 import sys
 import time
@@ -19,6 +20,7 @@ from hpcluster.errors import InputError
 COMMANDS = {
     "kmeans": "k-means, seeded by k-means||",
     "clubs": "CLUBS||: find the clusters and the outliers, with no parameter",
+    "convert": "turn any readable input into plain HDF5",
     "generate": "write test data whose clusters are known",
 }
 _EXAMPLES = """\
@@ -43,6 +45,7 @@ class _Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # as in --na-values -200,-1e9
         self.add_argument(
             "--version", action="version", version=f"hpcluster {hpcluster.__version__}"
         )

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import csv
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpcluster.errors import InputError
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 _LISTS = ("columns", "exclude", "na_values", "feature_axis")
 
 
@@ -35,3 +39,27 @@ class InputOptions:
                 given = next(csv.reader([str(given)], skipinitialspace=True))
             items = () if given is None else tuple(str(item).strip() for item in given)
             object.__setattr__(self, name, items)
+        if self.delimiter is not None:
+            delimiter = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+                raise InputError(f"--delimiter {delimiter!r} must be one character, tab or space")
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal {self.decimal!r} must be '.' or ','")
+        if self.header is not None:
+            header = str(self.header).lower()
+            if header != "none" and not (header.isdecimal() and int(header) > 0):
+                raise InputError(f"--header {header!r} must be none, or a line number from 1")
+            object.__setattr__(self, "header", header)
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(f"--encoding: {error}; try utf-8, utf-16 or cp1252") from error
+
+    def na_numbers(self) -> list[float]:
+        """The markers of missing values that are numbers, such as -200."""
+        numbers = []
+        for marker in self.na_values:
+            with suppress(ValueError):
+                numbers.append(float(marker.replace(",", ".")))
+        return numbers

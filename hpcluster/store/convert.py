@@ -1,0 +1,51 @@
+"""Any readable input as one plain HDF5 file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hpcluster.errors import InputError
+from hpcluster.parallel import Group
+from hpcluster.store.converted.stream import Batch, Stream, stream_of
+from hpcluster.store.converted.writer import write_hdf5
+from hpcluster.store.direct.handles import Handles
+from hpcluster.store.direct.sources import Column
+from hpcluster.store.input_options import InputOptions
+from hpcluster.store.sharing import open_described
+
+
+def convert(
+    paths: Sequence[Path | str], options: InputOptions, group: Group, target: Path
+) -> dict[str, Any]:
+    """Collective. Rank 0 writes `target`, and all get a summary of it."""
+    return group.on_root(lambda: _convert(list(map(Path, paths)), options, target), patient=True)
+
+
+def _convert(paths: list[Path], options: InputOptions, target: Path) -> dict[str, Any]:
+    with closing(Handles(options.cache_bytes)) as handles:
+        scratch = Path(options.scratch or target.parent)
+        opened, weights = open_described(paths, options, None, handles, scratch)
+        stream = opened if isinstance(opened, Stream) else stream_of(opened)
+        if weights is not None:
+            stream = replace(stream, batches=_weighted(stream.batches, weights))
+        n_samples = write_hdf5(stream, target)
+    notes = stream.about.notes
+    if options.weights:
+        notes.append("the weights are in /weights; use them with --weights weights")
+    shape = {"n_samples": n_samples, "n_features": stream.n_features}
+    return shape | {"dtype": stream.dtype.name, "sparse": stream.sparse, "notes": notes}
+
+
+def _weighted(batches: Iterator[Batch], weights: Column) -> Iterator[Batch]:
+    start, n_weights = 0, weights.field.view.n_rows
+    for batch in batches:
+        stop = start + batch.rows.shape[0]
+        if stop <= n_weights:
+            yield batch._replace(weights=weights.read(start, stop))
+        start = stop
+    if start != n_weights:
+        raise InputError(f"--weights has {n_weights:,} values, but the input has {start:,} rows")

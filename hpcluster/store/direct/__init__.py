@@ -1,0 +1,1 @@
+"""Formats that every rank reads in place: HDF5, .npy and fvecs."""

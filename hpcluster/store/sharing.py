@@ -1,0 +1,151 @@
+"""Rank 0 opens an input, converts it if need be, and hands the result to every rank."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.errors import InputError
+from hpcluster.parallel import Group
+from hpcluster.source import Description, Source
+from hpcluster.store.converted.stream import Stream
+from hpcluster.store.converted.writer import write_hdf5
+from hpcluster.store.direct.binary import npy_table
+from hpcluster.store.direct.handles import Handles
+from hpcluster.store.direct.hdf5 import hdf5_source
+from hpcluster.store.direct.sources import Column, FileSource
+from hpcluster.store.fingerprint import fingerprint
+from hpcluster.store.formats import list_files
+from hpcluster.store.input_options import InputOptions
+from hpcluster.store.opening import Opened, open_files
+
+_INHERITED = ("na_values", "feature_axis")
+
+
+class _Shared(NamedTuple):
+    source: FileSource
+    handles: Handles
+    copy: Path | None
+
+
+@contextmanager
+def shared_source(
+    paths: list[Path], options: InputOptions, group: Group, like: Description | None
+) -> Iterator[Source]:
+    """Collective. See `open_input`."""
+    one_node = len(group.gather_on_node(None)) == group.size
+    # Other nodes cannot see this one's temporary folder, but usually share the current one.
+    scratch = Path(options.scratch or (tempfile.gettempdir() if one_node else ".")).absolute()
+    with ExitStack() as cleanup:
+        source, handles, copy = group.on_root(
+            lambda: _prepare(paths, options, like, scratch, cleanup), patient=True
+        )
+        cleanup.callback(handles.close)
+        with group.together():
+            if not (path := copy or source.files[0]).exists():
+                remedy = "name a folder with --scratch" if copy else "put it in a folder"
+                raise InputError(
+                    f"rank {group.rank} cannot see {path}; {remedy} that all nodes share"
+                )
+            if copy is not None:
+                handles.descriptor(copy), handles.file(copy)
+        if copy is not None and one_node and group.rank == 0:
+            copy.unlink()  # all hold it open, so not even a killed job leaves it behind
+        yield source
+
+
+def open_described(
+    paths: list[Path],
+    options: InputOptions,
+    like: Description | None,
+    handles: Handles,
+    scratch: Path,
+) -> tuple[Opened, Column | None]:
+    """The input with its fingerprint, and its weights where they lie in a file of their own."""
+    if not paths:
+        raise InputError("name an input file or folder")
+    if like is not None:
+        saved = {name: like.recipe[name] for name in _INHERITED if name in like.recipe}
+        options = replace(
+            options, **{name: getattr(options, name) or saved[name] for name in saved}
+        )
+        if options.text_field == InputOptions.text_field:
+            options = replace(options, text_field=like.recipe.get("text_field", options.text_field))
+        like = replace(like, name="the training input")
+    try:
+        files = list_files(paths)
+        name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
+        weights = _weights_file(options.weights, handles)
+        inside = replace(options, weights=None) if weights else options
+        opened = open_files(files, name, inside, like, handles, scratch)
+        about = opened.about
+        about.recipe |= {n: list(getattr(options, n)) for n in _INHERITED if getattr(options, n)}
+        files += opened.files if isinstance(opened, FileSource) else []
+        files += [weights.field.view.array.path] if weights else []
+        about.fingerprint = fingerprint(list(dict.fromkeys(files)), _choices(inside, about))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or paths[0]}: {error.strerror}") from error
+    return opened, weights
+
+
+def _choices(options: InputOptions, about: Description) -> list:
+    """What decides the matrix, beside the files' content."""
+    recipe = {name: np.asarray(value).tolist() for name, value in sorted(about.recipe.items())}
+    spelling = (options.delimiter, options.decimal, options.header, options.text_field)
+    return [about.columns, recipe, options.weights, spelling]
+
+
+def _weights_file(name: str | None, handles: Handles) -> Column | None:
+    if name is None or not name.lower().endswith(".npy"):
+        return None
+    table = npy_table(Path(name), InputOptions(feature_axis=("none",)), handles)
+    return Column(table.fields[0])
+
+
+def _prepare(
+    paths: list[Path],
+    options: InputOptions,
+    like: Description | None,
+    scratch: Path,
+    cleanup: ExitStack,
+) -> _Shared:
+    if options.scratch and not scratch.is_dir():
+        raise InputError(f"--scratch {options.scratch} is not a folder")
+    handles = cleanup.enter_context(closing(Handles(options.cache_bytes)))
+    source, weights = open_described(paths, options, like, handles, scratch)
+    copy = None
+    if isinstance(source, Stream):
+        copy = _temporary_file(scratch)
+        cleanup.callback(copy.unlink, missing_ok=True)
+        write_hdf5(source, copy)
+        source = _read_back(copy, source.about, bool(options.weights) and not weights, handles)
+    if weights is not None:
+        source.set_weights(weights, options.weights)
+    return _Shared(source, handles, copy)
+
+
+def _temporary_file(folder: Path) -> Path:
+    try:
+        descriptor, name = tempfile.mkstemp(".h5", ".hpcluster-", folder)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the converted input in {folder} ({error.strerror}); "
+            "name another folder with --scratch"
+        ) from error
+    os.close(descriptor)
+    return Path(name)
+
+
+def _read_back(copy: Path, about: Description, weighted: bool, handles: Handles) -> FileSource:
+    options = InputOptions(dataset="/data", weights="/weights" if weighted else None)
+    source = hdf5_source(copy, options, None, handles)
+    assert source is not None  # the writer refuses an input without rows
+    source.about = about
+    return source
