@@ -149,7 +149,7 @@ def format_of(path: Path, options: InputOptions) -> Format | None:
         return named
     if named in (Format.HDF5, Format.NPY, Format.PARQUET):
         raise InputError(
-            f"{path} is not a {named.value.lstrip('.')} file, although its name says so; "
+            f"{path} is not {named.value}, although its name says so; "
             "copy it again, or give it the extension of its real format"
         )
     return _text_format(path, named, options)

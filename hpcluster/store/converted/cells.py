@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,6 +50,10 @@ def _compiled(style: NumberStyle) -> Callable[[str], object]:
 POINT, COMMA = NumberStyle("."), NumberStyle(",")
 
 
+def fits_both(cell: str) -> bool:
+    return POINT.fits(cell) and COMMA.fits(cell)
+
+
 def without_symbols(cell: str) -> str:
     """Spreadsheets save currency and per cent signs with the numbers that show them."""
     return re.sub(SYMBOLS, "", cell).strip()
@@ -60,3 +65,15 @@ def is_number(cell: str) -> bool:
         return True
     bare = without_symbols(cell)
     return bare != cell and is_number(bare)
+
+
+def counts_up(values: list[str]) -> bool:
+    if not values or not all(re.fullmatch("[0-9]{1,18}", value) for value in values):
+        return False
+    return all(int(high) == int(low) + 1 for low, high in itertools.pairwise(values))
+
+
+def is_numeric(values: list[str]) -> bool:
+    """Numbers, with perhaps some bad cells or a marker such as ? among them."""
+    texts = list(itertools.filterfalse(is_number, values))
+    return len(texts) < len(values) and (2 * len(texts) <= len(values) or len(set(texts)) <= 2)

@@ -34,6 +34,7 @@ _TOTAL = re.compile(
     rb"""[^\r\n]*[\s,;|]*\Z""",
     re.IGNORECASE,
 )
+_HEADER_HINT = ". If the file has a header, give its line with --header"
 _FLOAT = np.dtype(np.float64)
 
 
@@ -189,11 +190,14 @@ class _Reader:
         if sound.false_count:
             line, _, row = records[sound.to_pylist().index(False)]
             name, cell = self._layout.schema.label(column), row[column].strip()
-            remedy = "check --decimal" if cells.is_number(cell) else "name it in --na-values"
+            cause = "is not a number; correct it, name it in --na-values"
+            if cells.POINT.fits(cell) or cells.COMMA.fits(cell):
+                mark = self._style.decimal
+                cause = f"lacks the table's decimal mark, {mark!r}; correct it, give --decimal"
             raise _LineError(
                 line,
-                f", column {name}: {cell!r:.60} is not a number; correct it, {remedy}, or leave "
-                "the column out with --exclude" + ("" if self._layout.schema.names else _HEADER),
+                f", column {name}: {cell!r:.60} {cause}, or leave the column out with --exclude"
+                + ("" if self._layout.schema.names else _HEADER_HINT),
             )
         texts = pc.if_else(absent, pa.nulls(len(texts), pa.string()), texts)
         for pattern, plain in (
@@ -213,9 +217,6 @@ class _Reader:
                     f" has the first number in column {self._layout.schema.label(column)}; name "
                     "the columns to cluster with --columns, or leave this one out with --exclude",
                 )
-
-
-_HEADER = ". If the file has a header, give its line with --header"
 
 
 def _texts(records: list[Record], column: int) -> pa.Array:

@@ -49,7 +49,7 @@ def find_delimiter(lines: list[str], decimal: str | None, origin: str) -> str:
     if hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
         return hint[1]
     body = _sniffed(lines)
-    text = "".join(body)
+    text = "".join(body).replace("\0", "")
     candidates = [mark for mark in _DELIMITERS if mark in text]
     if decimal == "," and "," in candidates and '"' not in text:
         candidates.remove(",")
@@ -69,6 +69,8 @@ def find_delimiter(lines: list[str], decimal: str | None, origin: str) -> str:
 
 def _sniffed(lines: list[str]) -> list[str]:
     """The last few lines, which are past any title, from a point outside quotes."""
+    if not any('"' in line for line in lines):
+        lines = [line for line in lines if re.search(r"\d", line)] or lines
     quotes = itertools.accumulate((line.count('"') for line in lines), initial=0)
     body: list[str] = []
     size = 0

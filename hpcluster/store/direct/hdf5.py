@@ -143,7 +143,10 @@ def _group_table(
             f"the datasets of {where(group)} differ in their number of rows: {sizes}; "
             "choose some with --columns, or one with --dataset"
         )
-    return member_table([m for m in members if m.field.view.n_rows in lengths], where(group))
+    table = member_table([m for m in members if m.field.view.n_rows in lengths], where(group))
+    if unread := [name for name in order if name not in (item.name for item in members)]:
+        table.notes.append(f"categorical or nullable, and so not read: {shortened(unread)}")
+    return table
 
 
 def _add_neighbours(

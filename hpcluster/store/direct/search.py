@@ -101,7 +101,7 @@ def _listing(file: h5py.File) -> str:
 def _walk(group: h5py.Group, path: str, above: list[h5py.Group]) -> Iterator[Candidate]:
     nodes = {name: node for name in group if (node := group.get(name)) is not None}
     bounds = {attribute(node, "bounds") for node in nodes.values()}  # of netCDF's coordinates
-    vectors = []
+    vectors, above = [], [*above, group]  # links may lead back
     for name, node in nodes.items():
         here = f"{path}/{name}"
         if name.startswith(("#", "_i_")) or name in bounds:  # MATLAB's and PyTables' own
@@ -113,11 +113,13 @@ def _walk(group: h5py.Group, path: str, above: list[h5py.Group]) -> Iterator[Can
                 vectors.append(item)
         elif layout := sparse_layout(node):
             yield Candidate(node, here, layout[0], True)
+        elif attribute(node, "pandas_type") == "frame_table":
+            yield from filter(None, [_candidate(node["table"], here)])
         elif attribute(node, "pandas_type") == "frame" and "block0_values" in node:
             shape = [len(node[axis]) for axis in ("axis1", "axis0") if axis in node]
             yield Candidate(node, here, tuple(shape), True)
         elif isinstance(node, h5py.Group) and node not in above and len(above) < _MAX_DEPTH:
-            yield from _walk(node, here, [*above, group])
+            yield from _walk(node, here, above)
     if len(vectors) > 1 and len({prod(item.shape) for item in vectors}) == 1:
         yield Candidate(group, path or "/", (prod(vectors[0].shape), len(vectors)), False)
     else:
