@@ -54,6 +54,24 @@ def add_output(parser: argparse.ArgumentParser, what: str, required: bool = Fals
     add("--quiet", action="store_true", default=False, help="print no progress")
 
 
+def add_labels_output(parser: argparse.ArgumentParser) -> None:
+    add_output(
+        parser,
+        "the result file, or only the labels as a .csv, .tsv or .parquet table "
+        "(default: STEM.COMMAND.h5 in the current folder)",
+    )
+    section(parser, "output").add_argument(
+        "--no-sample",
+        action="store_true",
+        default=False,
+        help="keep no sample of the rows in the result; its report then shows none",
+    )
+
+
+def add_result(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("result", metavar="RESULT", help="a result file of kmeans, clubs or pic")
+
+
 def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     parser.add_argument(
         "inputs",
@@ -107,13 +125,7 @@ def add_fitting(parser: argparse.ArgumentParser, inputs: str = "*") -> None:
     section(parser, "clustering").add_argument(
         "--seed", type=int, metavar="N", help=f"of all random choices {default_of('seed')}"
     )
-    add_output(parser, "the result file (default: STEM.COMMAND.h5 in the current folder)")
-    section(parser, "output").add_argument(
-        "--no-sample",
-        action="store_true",
-        default=False,
-        help="keep no sample of the rows in the result; its report then shows none",
-    )
+    add_labels_output(parser)
     add_input(parser, inputs)
     add_missing(parser)
     scale = f"'standard' gives each column mean 0 and variance 1 {default_of('scale')}"

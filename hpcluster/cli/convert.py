@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(job: Job) -> None:
-    from hpcluster.cli.summary import printable
     from hpcluster.store.convert import convert
     from hpcluster.store.inputs import InputOptions
+    from hpcluster.wording import printable
 
     inputs, options = job.arguments.inputs, build(InputOptions, job.arguments)
     output = job.claim_output(".convert.h5", *inputs, options.weights)

@@ -10,17 +10,20 @@ from hpcluster import workload
 from hpcluster.cli import summary
 from hpcluster.cli.arguments import build
 from hpcluster.cli.job import Job
-from hpcluster.cli.progress import Printer
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor
 from hpcluster.options import Options
 from hpcluster.preparation import Scaling
+from hpcluster.progress import Printer
+from hpcluster.result import describe_fit
 from hpcluster.sample import draw_sample
 from hpcluster.shard import Shard
 from hpcluster.source import Description, Source
+from hpcluster.store.export import is_table
 from hpcluster.store.inputs import InputOptions, open_input
 from hpcluster.store.output import Output
-from hpcluster.store.result_writer import describe_fit, seconds_by_rank, write_result
+from hpcluster.store.result_writer import write_result
+from hpcluster.wording import printable
 
 Fit = Callable[[Shard, Options, Monitor], Model]
 
@@ -52,12 +55,14 @@ def run_task(job: Job, task: Task) -> None:
     if arguments.inputs or arguments.output:
         inputs = (*arguments.inputs, *task.other_inputs, task.input_options.weights)
         output = job.claim_output(f".{arguments.command}.h5", *inputs)
+        arguments.no_sample |= group.on_root(lambda: is_table(output.path))
         scratch = task.options.scratch or str(output.path.parent)
         task.options = dataclasses.replace(task.options, scratch=scratch)
         task.input_options = dataclasses.replace(task.input_options, scratch=scratch)
     with _open(job, task) as source:
         options = task.adapt(task.options, source)
         if output:
+            output.spare(getattr(source, "files", ()))
             output.require_space(source.n_samples * (4 + 8 * len(task.scores)))
         if isinstance(monitor.listener, Printer):
             monitor.listener.max_iter = options.max_iter
@@ -80,7 +85,7 @@ def _open(job: Job, task: Task) -> Iterator[Source]:
             source = workload.sample()
             job.note("no input was given, so this clusters a generated sample; see --help")
         for note in source.about.notes:
-            job.note(summary.printable(note))
+            job.note(printable(note))
         yield source
 
 
@@ -88,15 +93,17 @@ def _finish(job: Job, task: Task, shard: Shard, model: Model, output: Output | N
     arguments, monitor = job.arguments, job.monitor
     launcher = f"mpirun -n {job.group.size} " if job.group.size > 1 else ""
     result = describe_fit(
-        shard, model, command=launcher + arguments.typed, input_options=vars(task.input_options)
+        shard,
+        model,
+        monitor,
+        command=launcher + arguments.typed,
+        input_options=vars(task.input_options),
     )
     if output:
         if not arguments.no_sample:
             with monitor.phase("writing"):
                 result.sample = draw_sample(shard, model.sizes)
         write_result(output, result, shard, monitor, task.scores)
-    else:
-        result.seconds = seconds_by_rank(job.group, monitor)
     if job.group.rank == 0:
         facts = summary.facts_of(result)
         facts["seconds"]["total"] = job.seconds

@@ -8,15 +8,16 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcluster.cli.progress import Printer
 from hpcluster.errors import InputError, RankError, Stopped
 from hpcluster.monitor import Listener, Monitor
 from hpcluster.parallel import Group, launcher_rank, world
+from hpcluster.progress import Printer
 from hpcluster.store.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
@@ -36,6 +37,10 @@ class Job:
 
     def note(self, text: str) -> None:
         self.monitor.listener.note(text)
+
+    def on_first_rank(self, work: Callable[[Job], None]) -> None:
+        """Collective. For a command that one process does best."""
+        self.group.on_root(lambda: work(replace(self, group=Group())), patient=True)
 
     def claim_output(self, suffix: str, *inputs: Path | str | None) -> Output:
         """Collective. -o, or else the first input's stem and `suffix` in the current folder."""

@@ -20,6 +20,9 @@ from hpcluster.errors import InputError
 COMMANDS = {
     "kmeans": "k-means, seeded by k-means||",
     "clubs": "CLUBS||: find the clusters and the outliers, with no parameter",
+    "predict": "label new rows with a saved result",
+    "report": "make one self-contained page about a result",
+    "export": "write a result's labels and identifiers as CSV or Parquet",
     "convert": "turn any readable input into plain HDF5",
     "generate": "write test data whose clusters are known",
 }

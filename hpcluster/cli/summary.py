@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster.cli.progress import duration
 from hpcluster.profiles import column_names, top_terms
-from hpcluster.store.results import Result
+from hpcluster.result import Result
+from hpcluster.wording import duration, plural, printable
 
 _MOST_CLUSTERS = 40
 _MOST_COLUMNS = 8
@@ -39,15 +39,6 @@ def facts_of(result: Result) -> dict[str, Any]:
     elif result.about.columns:
         facts["columns"] = result.about.columns
     return facts
-
-
-def printable(text: str) -> str:
-    """Users' text, without the characters that would steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def text_of(result: Result, facts: dict[str, Any]) -> str:

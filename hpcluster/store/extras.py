@@ -10,6 +10,7 @@ from hpcluster.errors import InputError
 _EXTRAS = {
     "compression": "hdf5plugin",
     "images": "pillow",
+    "report": "matplotlib jinja2",
     "tables": "pyarrow clevercsv chardet",
     "text": "scikit-learn chardet",
 }

@@ -53,10 +53,25 @@ class Output:
 
         Write to it inside `disk_errors`, within `on_root` or `together`.
         """
-        with ExitStack() as cleanup:
-            partial = self._on_root(lambda: self._create_partial(cleanup))
+        with self.temporary() as partial:
             yield partial
             self._on_root(lambda: self._publish(partial))
+
+    @contextmanager
+    def temporary(self) -> Iterator[Path]:
+        """Collective. An empty file beside the output, which is gone after the section."""
+        with ExitStack() as cleanup:
+            yield self._on_root(lambda: self._create_partial(cleanup))
+
+    def write_bytes(self, content: bytes) -> None:
+        """Collective. Write the whole file, as rank 0 has it."""
+        with self.writing() as partial:
+            self._on_root(lambda: partial.write_bytes(content))
+
+    def spare(self, inputs: Iterable[Path]) -> None:
+        """Collective. Refuse to replace inputs that came to light later, such as linked files."""
+        if self.overwrite:
+            self._on_root(lambda: self._check(inputs))
 
     def _on_root(self, act: Callable[[], T]) -> T:
         def guarded() -> T:

@@ -2,53 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
-import platform
-import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-import hpcluster
-from hpcluster.model import Model
-from hpcluster.monitor import Monitor
-from hpcluster.parallel import Group
+from hpcluster.monitor import Listener, Monitor
+from hpcluster.result import Result, seconds_by_rank
 from hpcluster.shard import Block, Shard
 from hpcluster.source import Source
+from hpcluster.store.export import export_labels, is_table
 from hpcluster.store.output import Output, disk_errors
-from hpcluster.store.results import Result, put_result, storable
+from hpcluster.store.results import put_result, storable
 from hpcluster.store.slabs import Piece, Slab, fill_slabs
 
 _ID_ROWS = 1 << 18
-
-
-def describe_fit(shard: Shard, model: Model, **more: Any) -> Result:
-    """What there is to save about a model of this shard."""
-    options = {it.name: getattr(shard.options, it.name) for it in dataclasses.fields(shard.options)}
-    if not isinstance(options["init"], str):
-        options["init"] = "given"
-    versions = {name: sys.modules[name].__version__ for name in ("numpy", "numba", "h5py")}
-    versions |= {"python": platform.python_version(), "mpi": shard.group.library()}
-    return Result(
-        model,
-        shard.source.about,
-        shard.source.n_samples,
-        shard.n_skipped,
-        shard.scaling,
-        shard.options.seed,
-        options,
-        versions={"hpcluster": hpcluster.__version__, **versions},
-        **more,
-    )
-
-
-def seconds_by_rank(group: Group, monitor: Monitor) -> dict[str, np.ndarray]:
-    """Collective. Each phase's seconds on each rank. Communicating is a part of the others."""
-    ranks = group.gather_all({**monitor.seconds, "communicating": group.seconds})
-    phases = dict.fromkeys(phase for seconds in ranks for phase in seconds)
-    return {phase: np.array([seconds.get(phase, 0.0) for seconds in ranks]) for phase in phases}
 
 
 def write_result(
@@ -60,16 +31,6 @@ def write_result(
 ) -> None:
     """Collective. `scores` names further datasets, and the float64 block state that each holds."""
     scores = scores or {}
-    n = shard.source.n_samples
-
-    def lay_out(path: Path) -> list[Slab]:
-        with disk_errors(output.path), h5py.File(path, "w", locking=False) as file:
-            slabs = [Slab.reserve(file, "labels", (n,), "<i4")]
-            slabs += [Slab.reserve(file, name, (n,), "<f8") for name in scores]
-            if shard.source.about.has_ids:
-                _copy_ids(shard.source, file, result)
-            put_result(file, result)
-            return slabs
 
     def piece_of(block: Block) -> Piece:
         arrays = [block.in_source_order(block.labels)]
@@ -77,18 +38,66 @@ def write_result(
             arrays.append(block.in_source_order(block.state(state, np.float64), np.nan))
         return block.span.start, arrays
 
-    def add_seconds(path: Path) -> None:
+    with _result_file(output, result, monitor.listener) as path:
+        with monitor.phase("writing"):
+            slabs = _lay_out(output, path, result, scores, shard.source)
+            fill_slabs(output, path, slabs, shard.blocks, shard.map, piece_of)
+        result.seconds = seconds_by_rank(shard.group, monitor)
+
+
+def write_labels(output: Output, result: Result, labels: np.ndarray) -> None:
+    """Collective. Save a fit whose labels the ranks hold as arrays, in rank order."""
+    group = output.group
+    first = sum(group.gather_all(len(labels))[: group.rank])
+
+    def visit_all(visit: Callable[[int], Any]) -> list[Any]:
+        with group.together():
+            return [visit(first)]
+
+    with _result_file(output, result, Listener()) as path:
+        slabs = _lay_out(output, path, result)
+        fill_slabs(output, path, slabs, [first], visit_all, lambda start: (start, [labels]))
+
+
+@contextmanager
+def _result_file(output: Output, result: Result, listener: Listener) -> Iterator[Path]:
+    """Where to write. The file is then completed and published, as a table if so named."""
+
+    def add_seconds() -> None:
         with disk_errors(output.path), h5py.File(path, "r+", locking=False) as file:
             phases = file.create_group("seconds", track_order=True)
             for phase, seconds in result.seconds.items():
                 phases[phase] = seconds
 
-    with output.writing() as partial:
-        with monitor.phase("writing"):
-            slabs = shard.group.on_root(lambda: lay_out(partial))
-            fill_slabs(output, partial, slabs, shard.blocks, shard.map, piece_of)
-        result.seconds = seconds_by_rank(shard.group, monitor)
-        shard.group.on_root(lambda: add_seconds(partial))
+    as_table = output.group.on_root(lambda: is_table(output.path))
+    with output.temporary() if as_table else output.writing() as path:
+        yield path
+        if not as_table:
+            output.group.on_root(add_seconds)
+            return
+        with output.writing() as table:
+            output.group.on_root(lambda: export_labels(path, table, output.path, listener), True)
+
+
+def _lay_out(
+    output: Output,
+    path: Path,
+    result: Result,
+    scores: Iterable[str] = (),
+    source: Source | None = None,
+) -> list[Slab]:
+    """Collective. Write all but the labels and scores, and reserve their space."""
+
+    def lay_out() -> list[Slab]:
+        with disk_errors(output.path), h5py.File(path, "w", locking=False) as file:
+            slabs = [Slab.reserve(file, "labels", (result.n_samples,), "<i4")]
+            slabs += [Slab.reserve(file, name, (result.n_samples,), "<f8") for name in scores]
+            if source is not None and source.about.has_ids:
+                _copy_ids(source, file, result)
+            put_result(file, result)
+            return slabs
+
+    return output.group.on_root(lay_out)
 
 
 def _copy_ids(source: Source, file: h5py.File, result: Result) -> None:

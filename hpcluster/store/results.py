@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from hpcluster.errors import InputError
 from hpcluster.model import Model
+from hpcluster.result import Result
 from hpcluster.sample import Sample
 from hpcluster.source import Csr, Description
 
@@ -22,38 +23,6 @@ FORMAT_VERSION = 1
 PER_ROW = ("labels", "ids", "distances", "outlier_scores")
 _OWN_NAMES = (*PER_ROW, "centers", "sizes", "columns", "scaling", "input", "sample", "seconds")
 _MODEL_FIELDS = ("algorithm", "inertia", "n_iter", "converged", "metric")
-
-
-@dataclass
-class Result:
-    """All of a result but its per-row datasets, which may be too large to load."""
-
-    model: Model
-    about: Description
-    n_samples: int  # rows of the input, the skipped ones included
-    n_skipped: int = 0
-    scaling: tuple[np.ndarray, np.ndarray] | None = None  # offset and spread
-    seed: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
-    input_options: dict[str, Any] = field(default_factory=dict)
-    versions: dict[str, str] = field(default_factory=dict)
-    command: str = ""
-    seconds: dict[str, np.ndarray] = field(default_factory=dict)  # by phase, then by rank
-    sample: Sample | None = None
-
-    @property
-    def centers(self) -> np.ndarray:
-        """In the input's units."""
-        return self.in_input_units(self.model.centers)
-
-    @property
-    def n_outliers(self) -> int:
-        return self.n_samples - self.n_skipped - int(self.model.sizes.sum())
-
-    def in_input_units(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.scaling is None else rows * self.scaling[1] + self.scaling[0]
-
-
 _PLAIN_FIELDS = ("n_samples", "n_skipped", "seed", "command")
 _JSON_FIELDS = ("options", "input_options", "versions")
 
@@ -152,7 +121,7 @@ def _read_tree(group: h5py.Group, skip: tuple[str, ...] = ()) -> dict[str, np.nd
     return arrays
 
 
-def read_result(path: Path | str) -> Result:
+def read_result(path: Path | str, with_sample: bool = True) -> Result:
     with open_result(path) as file:
         attributes = {
             name: it.item() if isinstance(it, np.generic) else it for name, it in file.attrs.items()
@@ -179,7 +148,7 @@ def read_result(path: Path | str) -> Result:
             about,
             scaling=(scaling["offset"], scaling["spread"]) if scaling else None,
             seconds=_read_tree(file.get("seconds", {})),
-            sample=_read_sample(file["sample"]) if "sample" in file else None,
+            sample=_read_sample(file["sample"]) if with_sample and "sample" in file else None,
             **fields,
         )
 
@@ -190,3 +159,16 @@ def _read_sample(group: h5py.Group) -> Sample:
         parts["shape"] = tuple(parts["shape"].tolist())
         parts["rows"] = Csr(**{name: parts.pop(name) for name in Csr._fields})
     return Sample(**parts)
+
+
+def read_picture(path: Path | str, shape: tuple[int, ...], side: int = 700) -> np.ndarray | None:
+    """The labels of an image, or of a volume's middle slice, thinned to at most `side` pixels."""
+    if len(shape) < 2:
+        return None
+    height, width = shape[-2:]
+    step = math.ceil(max(height, width) / side)
+    first = math.prod(shape[:-2]) // 2 * height * width
+    with open_result(path) as file:
+        labels = file["labels"]
+        starts = range(first, first + height * width, step * width)
+        return np.array([labels[start : start + width : step] for start in starts])

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and plain lines in a batch log."""
+"""Progress for people: a bar on a terminal, and plain lines in a batch log."""
 
 from __future__ import annotations
 
@@ -11,16 +11,9 @@ from contextlib import suppress
 from typing import TextIO
 
 from hpcluster.monitor import Listener
+from hpcluster.wording import duration
 
 _BAR_WIDTH = 24
-
-
-def duration(seconds: float) -> str:
-    if seconds < 10:
-        return f"{seconds:.2f} s"
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 class Printer(Listener):
@@ -52,7 +45,7 @@ class Printer(Listener):
             return
         self._shown = now
         left = (now - self._began) * (total - done) / (done - self._done_at_first)
-        status = f"{done / total:4.0%}, about {duration(max(left, 1)).replace('.00', '')} left"
+        status = f"{done / total:4.0%}, about {duration(math.ceil(left))} left"
         if not self._terminal:
             return self.note(f"{task}: {status.lstrip()}")
         bar = ("#" * int(_BAR_WIDTH * done / total)).ljust(_BAR_WIDTH, "-")
@@ -66,7 +59,7 @@ class Printer(Listener):
         line = f"iteration {number:3}: {n_changed:>11,} labels changed, "
         line += f"centre shift {shift:8.2e}, {seconds:.3f} s"
         left = self._seconds_left(number)
-        self.note(line + (f", at most about {duration(left)} left" if left >= 5 else ""))
+        self.note(line + (f", at most about {duration(math.ceil(left))} left" if left >= 5 else ""))
 
     def _seconds_left(self, number: int) -> float:
         """Changes fall about geometrically, and the run ends at the latest when none is left."""

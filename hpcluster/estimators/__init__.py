@@ -1,0 +1,22 @@
+"""The algorithms as scikit-learn estimators."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hpcluster.estimators.clubs import CLUBS
+from hpcluster.estimators.kmeans import KMeans
+from hpcluster.estimators.pic import PowerIterationClustering
+
+__all__ = ["CLUBS", "KMeans", "PowerIterationClustering", "load"]
+
+
+def load(path: Path | str, *, labels: bool = True) -> KMeans | CLUBS | PowerIterationClustering:
+    """The fitted estimator in any result file; see `KMeans.load`."""
+    from hpcluster.store.results import open_result
+
+    with open_result(path) as file:
+        algorithm = file.attrs["algorithm"]
+    if algorithm == "clubs":
+        return CLUBS.load(path, labels=labels)
+    return (PowerIterationClustering if algorithm == "pic" else KMeans).load(path, labels=labels)

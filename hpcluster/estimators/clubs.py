@@ -1,0 +1,64 @@
+"""`hpcluster.CLUBS`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcluster import labeling
+from hpcluster.estimators.base import Clusterer, Matrix, Seed, per_row
+from hpcluster.model import Model
+from hpcluster.monitor import Monitor
+from hpcluster.shard import Shard
+from hpcluster.source import Rows
+
+
+class CLUBS(Clusterer):
+    """CLUBS‖: find the clusters, their number and the outliers, with no parameter.
+
+    Parameters
+    ----------
+    rules : {"adaptive", "paper"}
+        "paper" is the published rule set.
+    random_state : int, RandomState or None
+        Chooses the sample on which the first passes run.
+    scale, missing, verbose, n_threads, comm
+        As for `KMeans`.
+
+    Attributes
+    ----------
+    labels_ : (n,) int32, with -1 for outliers. Cluster 0 is the largest.
+    cluster_centers_ : (k, d) float64
+    cluster_sizes_ : (k,) int64, over all ranks
+    n_clusters_, inertia_, n_iter_, n_features_in_, feature_names_in_
+    """
+
+    _algorithm = "clubs"
+    _takes_sparse = False
+
+    def __init__(
+        self,
+        *,
+        rules: str = "adaptive",
+        scale: str = "none",
+        missing: str = "error",
+        verbose: int = 0,
+        random_state: Seed = 0,
+        n_threads: int | None = None,
+        comm: Any = None,
+    ) -> None:
+        self.rules, self.scale, self.missing, self.verbose = rules, scale, missing, verbose
+        self.random_state, self.n_threads, self.comm = random_state, n_threads, comm
+
+    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
+        from hpcluster.clubs.fit import fit_clubs
+
+        return fit_clubs(shard, shard.options, monitor)
+
+    def outlier_scores(self, X: Matrix) -> NDArray[np.float64]:
+        """The (n,) scores of any rows: positive for an outlier, and NaN for a skipped row."""
+        shard = self._shard(X)
+        labeling.label_with(shard, self._model(), scores=True)
+        return per_row(shard, lambda block: block.state(labeling.SCORE, np.float64), np.nan)

@@ -1,0 +1,195 @@
+"""`hpcluster.KMeans`."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+
+from hpcluster import labeling
+from hpcluster.errors import InputError
+from hpcluster.estimators.base import Clusterer, Matrix, Seed
+from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
+from hpcluster.kmeans.nearest import all_distances, assign_rows
+from hpcluster.metrics import METRICS
+from hpcluster.model import Model
+from hpcluster.monitor import Monitor
+from hpcluster.profiles import as_matrix
+from hpcluster.shard import Block, Shard
+from hpcluster.source import Rows
+
+_AUTO_STARTS = 10  # scikit-learn's, where the starts are blind
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+    """Exact k-means, seeded by k-means‖, on one machine or on the ranks of a communicator.
+
+    It takes the place of `sklearn.cluster.KMeans`. For one integer `random_state`, the result
+    has the same bits on any number of ranks and threads.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : {"parallel", "k-means++", "random", "maxmin"}, (k, d) array or callable
+        "parallel" is k-means‖ (Bahmani et al., 2012). A callable is given (X, n_clusters,
+        random_state), and under `comm` sees only the rows of rank 0.
+    n_init : int or "auto"
+        Starts, of which the best is kept. "auto" is 10 for "random" or a callable, otherwise 1.
+    max_iter, tol, verbose, random_state
+        As in scikit-learn. `tol=0` runs until no label changes.
+    copy_x, algorithm
+        Accepted for scikit-learn's sake. X is never changed, and `search` does the pruning.
+    metric : {"euclidean", "cosine", "manhattan", "msd"}
+    scale : {"none", "standard"}
+        Standardise the columns. The centres come back in X's units.
+    missing : {"error", "skip"}
+        Refuse a NaN or infinite value, or label its row -1.
+    search : {"auto", "full", "bounds", "grid"}
+        How the nearest centre is found. It never changes the answer.
+    n_threads : int, optional
+        By default, this rank's share of the cores.
+    comm : mpi4py communicator, optional
+        Each rank passes its own rows and gets their labels. Without it MPI is not started.
+
+    Attributes
+    ----------
+    labels_ : (n,) int32
+    cluster_centers_ : (k, d) float64
+    cluster_sizes_ : (k,) int64, over all ranks
+    inertia_, n_iter_, n_clusters_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> KMeans(2, init=[[0], [9]]).fit([[0], [1], [8], [9]]).cluster_centers_.tolist()
+    [[0.5], [8.5]]
+    """
+
+    _algorithm = "kmeans"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike | Callable[..., ArrayLike] = "parallel",
+        n_init: int | Literal["auto"] = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        metric: str = "euclidean",
+        scale: str = "none",
+        missing: str = "error",
+        search: str = "auto",
+        n_threads: int | None = None,
+        comm: Any = None,
+    ) -> None:
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
+        self.metric, self.scale, self.missing, self.search = metric, scale, missing, search
+        self.n_threads, self.comm = n_threads, comm
+
+    def _options(self) -> dict[str, Any]:
+        if self.algorithm not in ("lloyd", "elkan"):
+            raise InputError(f"algorithm={self.algorithm!r} is unknown; choose lloyd or elkan")
+        init, n_init = self.init, self.n_init
+        if callable(init):
+            init = "random"  # until `_fit` calls it
+        elif not isinstance(init, str):
+            init = _as_centers(init)
+            if n_init not in ("auto", 1):
+                message = f"Explicit initial center position passed: one init, not {n_init}."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        if n_init == "auto":
+            n_init = _AUTO_STARTS if isinstance(init, str) and init == "random" else 1
+        return super()._options() | {"init": init, "n_init": n_init}
+
+    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
+        if not callable(init := self.init):
+            return _fit_from(shard.options.init, shard, monitor)
+        k, random = shard.options.n_clusters, check_random_state(shard.options.seed % 2**32)
+        starts = (
+            shard.group.on_root(lambda: _as_centers(init(as_matrix(rows), k, random_state=random)))
+            for _ in range(shard.options.n_init)
+        )
+        best = min((_fit_from(it, shard, monitor) for it in starts), key=lambda it: it.inertia)
+        assign_rows(shard, best.centers, best.metric)
+        return best
+
+    def _model(self) -> Model:
+        """Follows `cluster_centers_`, which scikit-learn programs sometimes reorder or replace."""
+        result, centers = self._result, np.ascontiguousarray(self.cluster_centers_, np.float64)
+        if np.array_equal(centers, result.centers):
+            return result.model
+        if centers.shape[1:] != (self.n_features_in_,) or not len(centers):
+            raise InputError(f"cluster_centers_ must have {self.n_features_in_} columns")
+        if result.scaling is not None:
+            centers = (centers - result.scaling[0]) / result.scaling[1]
+        return dataclasses.replace(result.model, centers=centers)
+
+    def transform(self, X: Matrix) -> NDArray[np.floating]:
+        """The (n, k) distances from each row to each centre; NaN for a skipped row."""
+        shard, model = self._shard(X), self._model()
+        dtype = np.float32 if shard.source.dtype == np.float32 else np.float64
+        distances = np.empty((shard.source.n_samples, len(model.centers)), dtype)
+
+        def fill(block: Block) -> None:
+            found = all_distances(block.rows, model.centers, METRICS[model.metric])
+            distances[block.span.start : block.span.stop] = block.in_source_order(found, np.nan)
+
+        shard.map(fill)
+        return distances
+
+    def fit_transform(
+        self, X: Matrix, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> NDArray[np.floating]:
+        """`fit`, and then `transform`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def score(self, X: Matrix, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the inertia of X. Collective with `comm`, and then over the rows of all ranks."""
+        with self._group() as group:
+            return -labeling.label_with(self._shard(X, sample_weight, group), self._model()).inertia
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _as_centers(given: Any) -> np.ndarray:
+    given = given.toarray() if hasattr(given, "toarray") else given
+    if type(given) is np.ndarray and given.dtype.kind == "f":  # the fit checks shape and values
+        return given.astype(np.float64, order="C")
+    return check_array(given, dtype=np.float64, order="C", copy=True, input_name="init")
+
+
+def _fit_from(init: Any, shard: Shard, monitor: Monitor) -> Model:
+    options = shard.options
+    if not isinstance(init, str):
+        if shard.scaling is not None and init.shape[1:] == (shard.n_features,):
+            init = shard.scaling.apply(init)
+        options = dataclasses.replace(options, init=init)
+    try:
+        return fit_kmeans(shard, options, monitor)
+    except TooFewDistinctRows as shortfall:
+        warnings.warn(
+            f"Number of distinct clusters ({shortfall.n_distinct}) found smaller than n_clusters "
+            f"({len(shortfall.model.centers)}). Possibly due to duplicate points in X.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+        return shortfall.model

@@ -1,0 +1,99 @@
+"""Figures of the rows themselves: the two-dimensional view, and the segmented picture."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hpcluster import profiles
+from hpcluster.report.canvas import GREY, INK, Chart, new_figure, palette
+from hpcluster.result import Result
+from hpcluster.source import Csr
+from hpcluster.wording import plural, shortened
+
+_MOST_COLUMNS = 600
+_MOST_NUMBERED = 50
+
+
+def view_chart(result: Result) -> Chart:
+    n_clusters, n_features = result.model.centers.shape
+    sample = result.sample
+    labels = np.empty(0, int) if sample is None else sample.labels
+    columns = np.sort(profiles.largest(profiles.variance_between(result), _MOST_COLUMNS))
+    rows = np.empty((0, len(columns)))
+    if sample is not None:
+        picked = profiles.as_matrix(sample.rows)[:, columns]
+        rows = (picked.toarray() if isinstance(sample.rows, Csr) else picked).astype(float)
+    if n_features > 2:
+        points, centers = _project(rows, result.model.centers[:, columns])
+        names = ["first principal axis", "second principal axis"]
+        how = "projected on the plane in which the centres spread most"
+    else:
+        points, centers = result.in_input_units(rows), result.centers
+        names, how = profiles.column_names(result), "in the input's units"
+    if n_features == 1:
+        jitter = np.random.default_rng(0).uniform(-0.35, 0.35, len(labels))
+        points = np.column_stack((points, labels + jitter))
+        centers, names = np.column_stack((centers, range(n_clusters))), [*names, "cluster"]
+
+    figure, axes = new_figure(6.2)
+    draw_rows(axes, points, labels, n_clusters)
+    colors = palette(n_clusters)[:-1]
+    if n_clusters > _MOST_NUMBERED:
+        axes.scatter(*centers.T, s=min(20, 2 + 4000 / n_clusters), c=INK, marker="+", lw=0.6)
+    else:
+        axes.scatter(*centers.T, s=210, c="white", edgecolors=colors, lw=1.8, alpha=0.92, zorder=3)
+        for at, center in enumerate(centers):
+            axes.text(*center, str(at), ha="center", va="center_baseline", size=8, color=INK)
+    axes.set(xlabel=shortened(names[0], 60), ylabel=shortened(names[1], 60))
+    marks = "Crosses" if n_clusters > _MOST_NUMBERED else "Numbers"
+    caption = f"{marks} mark the centres."
+    if sample is None:
+        caption = f"The centres, {how}. This result holds no sample of the rows."
+    else:
+        some = "All" if len(labels) == result.n_samples else "A sample of"
+        caption = f"{some} {plural(len(labels), 'row')}, {how}. {caption}"
+    outliers = " Outliers are grey." if (labels < 0).any() else ""
+    return Chart("view", "The clusters", caption + outliers, figure)
+
+
+def draw_rows(axes: Any, points: np.ndarray, labels: np.ndarray, n_clusters: int) -> None:
+    size = float(np.clip(12_000 / max(len(points), 1), 6, 30))
+    inside = labels >= 0
+    style = {"s": size, "lw": 0, "rasterized": True}
+    axes.scatter(*points[~inside].T, color=GREY, alpha=0.6, **style)
+    axes.scatter(*points[inside].T, c=palette(n_clusters)[labels[inside]], alpha=0.75, **style)
+
+
+def _project(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    middle = centers.mean(axis=0)
+    rows, centers = rows - middle, centers - middle
+    # The rows' own spread supplies the axes that one or two centres cannot.
+    scatter = centers.T @ centers / len(centers) + 0.01 * rows.T @ rows / max(len(rows), 1)
+    plane = np.linalg.eigh(scatter / (scatter.max() or 1.0)).eigenvectors[:, :-3:-1]
+    return rows @ plane, centers @ plane
+
+
+def picture_chart(result: Result, labels: np.ndarray) -> Chart:
+    """`labels` is the picture, or every few pixels of it."""
+    centers = result.centers
+    has_colors = centers.shape[1] <= 4
+    tall = min(1.5, labels.shape[0] / labels.shape[1])
+    figure, panels = new_figure(max(1.0, (4.7 if has_colors else 6) * tall) + 0.3, 1 + has_colors)
+    panels = np.atleast_1d(panels)
+    panels[-1].imshow(palette(len(centers))[labels])
+    panels[-1].set_title("by cluster")
+    if has_colors:
+        colors = centers[:, :3] if centers.shape[1] >= 3 else centers[:, [0, 0, 0]]
+        low, high = min(colors.min(), 0), colors.max()
+        white = 255 if low == 0 and 1 < high <= 255 else high
+        panels[0].imshow(np.vstack(((colors - low) / (white - low or 1), GREY))[labels])
+        panels[0].set_title("in the colours of the centres")
+    for panel in panels:
+        panel.set_axis_off()
+    shape = result.about.image_shape or ()
+    caption = " × ".join(f"{side:,}" for side in shape) + " pixels"
+    middle = ", of which this is the middle slice" if math.prod(shape[:-2]) > 1 else ""
+    return Chart("picture", "The segmented picture", f"{caption}{middle}.", figure)
