@@ -35,6 +35,13 @@ class Journal:
     def keep(self, key: str, state: State) -> None:
         """Collective. A chance to write a checkpoint, which may raise `Stopped`."""
 
+    def due(self) -> bool:
+        """Collective. Whether a `keep` is wanted now, for a state that is costly to assemble."""
+        return False
+
+    def check(self) -> None:
+        """Raises `Stopped` if a signal has come. Call it inside `Group.together`."""
+
     def forget(self, prefix: str) -> None:
         """Drop the keys that start with `prefix`, once a later state has replaced them."""
 

@@ -48,6 +48,7 @@ class Options:
     n_threads: int | None = None  # None: the rank's share of the cores
     memory: int | None = None  # bytes per rank; None: from the job's limit
     scratch: str | None = None
+    balance: bool = True  # move rows from slow ranks to quick ones
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

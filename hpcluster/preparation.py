@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcluster.errors import InputError
-from hpcluster.exact import FixedPoint
+from hpcluster.exact import NO_WEIGHTS, FixedPoint
 from hpcluster.kernels.survey import survey_rows
-from hpcluster.source import Csr, Rows
+from hpcluster.source import Csr, Rows, Source
 
 # Squares of larger values, weighted and summed, would overflow float64.
 LARGEST_VALUE = 1e120
@@ -130,3 +131,70 @@ def _bounds_and_resolution(values: np.ndarray) -> tuple[np.ndarray, float]:
     smallest = survey_rows(values, bounds)
     resolution = 1.0 if values.dtype == np.uint8 else smallest * 2.0 ** (-53 if wide else -24)
     return bounds.astype(np.float64), resolution
+
+
+class Prepared(NamedTuple):
+    rows: Rows
+    weights: np.ndarray  # empty where all are 1
+    kept: np.ndarray | None  # which of the rows that were read remain, unless all do
+    survey: Survey
+
+
+class Preparer(NamedTuple):
+    """Checks a source's rows, leaves out those that are skipped, and scales the rest."""
+
+    source: Source
+    missing: str
+    scaling: Scaling | None
+    unit_length: bool
+
+    def prepare(self, rows: Rows, span: range) -> Prepared:
+        """`rows` come back as the same object if nothing had to be done to them."""
+        weights, kept = self._weights(span)
+        survey = Survey.of(rows, weights)
+        if math.isnan(survey.resolution):
+            missing = ~np.isfinite(values_of(rows))
+            if self.missing != "skip":
+                raise InputError(
+                    f"{self._cell(rows, missing, span.start)} is NaN, infinity or missing; "
+                    "fix it, or label such rows -1 with --missing skip"
+                )
+            kept = _both(kept, ~rows_where(rows, missing))
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.scaling is not None:
+                rows = self.scaling.apply(rows)
+            if self.unit_length:
+                kept = _both(kept, rows_where(rows, values_of(rows) != 0))
+                rows = to_unit_length(rows)
+        kept = None if kept is None or kept.all() else kept
+        if kept is not None:
+            rows = rows.take(np.flatnonzero(kept), axis=0)
+            weights = weights[kept] if len(weights) else weights
+        if kept is not None or self.scaling is not None or self.unit_length:
+            survey = Survey.of(rows, weights)
+        if survey.n_rows and not survey.largest <= LARGEST_VALUE:
+            raise InputError(
+                f"{self.source.about.name} holds a value of size {survey.largest:g} in rows "
+                f"{span.start} to {span.stop - 1}, whose square cannot be summed; "
+                "rescale or remove it"
+            )
+        return Prepared(rows, weights, kept, survey)
+
+    def _weights(self, span: range) -> tuple[np.ndarray, np.ndarray | None]:
+        weights = self.source.read_weights(span.start, span.stop)
+        if weights is None:
+            return NO_WEIGHTS, None
+        kept = np.isfinite(weights) if self.missing == "skip" else None
+        weights = weights if kept is None else np.where(kept, weights, 0)
+        check_weights(weights, span.start)
+        return weights, kept
+
+    def _cell(self, rows: Rows, flagged: np.ndarray, start: int) -> str:
+        row, column = first_flagged(rows, flagged)
+        about = self.source.about
+        named = f" ({about.columns[column]})" if about.columns else ""
+        return f"row {start + row}, column {column}{named} of {about.name} (counted from 0)"
+
+
+def _both(kept: np.ndarray | None, also: np.ndarray) -> np.ndarray:
+    return also if kept is None else kept & also

@@ -3,74 +3,30 @@
 from __future__ import annotations
 
 import functools
-import math
+import itertools
 import queue
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hpcluster import preparation
+from hpcluster.balance import Balancer, exchange
+from hpcluster.block import KEPT, ROWS, WEIGHTS, Block
 from hpcluster.errors import InputError
-from hpcluster.exact import MAX_ROWS, NO_WEIGHTS, FixedPoint
+from hpcluster.exact import FixedPoint
+from hpcluster.memory import plan as planning
+from hpcluster.memory.keeper import Keeper
+from hpcluster.monitor import Monitor
 from hpcluster.options import Options
 from hpcluster.parallel import Group
-from hpcluster.preparation import Scaling, Survey
+from hpcluster.preparation import Preparer, Scaling, Survey
 from hpcluster.source import Rows, Source, densify
 
+__all__ = ["Block", "Shard"]
+
 T = TypeVar("T")
-
-_BLOCK_BYTES = 8 << 20
-_MOST_BLOCK_ROWS = 1 << 18
-_LEAST_SHARED_VALUES = 1 << 15  # less is not worth handing to a thread
-
-
-class Block:
-    """Consecutive rows, their weights and their per-row state.
-
-    Skipped rows are left out, and do not count in `first`: an algorithm never meets them.
-    Touch `rows` only when it is needed, since a streamed block then has to be read.
-    """
-
-    def __init__(self, span: range) -> None:
-        self.span = span  # in the source
-        self.kept: np.ndarray | None = None  # which rows of the span are here, unless all are
-        self.first = span.start  # the global number of the first row
-        self.n_rows = len(span)
-        self.rows: Any = None  # (n_rows, d) float32, float64 or uint8, or a Csr
-        self.weights = NO_WEIGHTS  # empty where all are 1
-        self.cache: dict[str, Any] = {}  # may be emptied between passes
-        self._state: dict[str, np.ndarray] = {}
-
-    def state(self, name: str, dtype: Any, fill: Any = 0, width: int | None = None) -> np.ndarray:
-        """An array with an entry for each row, which lasts until `Shard.drop_state`.
-
-        It starts as `fill`, or unset if that is None.
-        """
-        if name not in self._state:
-            shape = (self.n_rows,) if width is None else (self.n_rows, width)
-            self._state[name] = np.empty(shape, dtype)
-            if fill is not None:
-                self._state[name].fill(fill)
-        return self._state[name]
-
-    @property
-    def labels(self) -> np.ndarray:
-        return self.state("labels", np.int32, -1)
-
-    def take(self, local: np.ndarray) -> Rows:
-        """A copy of a few of the rows."""
-        return self.rows.take(local, axis=0)
-
-    def in_source_order(self, values: np.ndarray, fill: Any = -1) -> np.ndarray:
-        """Per-row `values` spread over the span, with `fill` for the skipped rows."""
-        if self.kept is None:
-            return values
-        spread = np.full((len(self.span), *values.shape[1:]), fill, values.dtype)
-        spread[self.kept] = values
-        return spread
 
 
 @functools.cache
@@ -81,28 +37,49 @@ def _pool(n_threads: int) -> ThreadPoolExecutor:
 class Shard:
     """This rank's share of a source. Building one is collective, and reads and checks its rows.
 
-    `scaling` is a saved model's; without it, `options.scale` says whether to fit one.
+    `scaling` is a saved model's; without it, `options.scale` says whether to fit one. Rows that
+    are in memory already stay there. Others are kept within `options.memory`, and may move
+    between ranks; `close` such a shard to free its scratch files.
     """
 
     def __init__(
-        self, source: Source, group: Group, options: Options, scaling: Scaling | None = None
+        self,
+        source: Source,
+        group: Group,
+        options: Options,
+        scaling: Scaling | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
-        if source.n_samples > MAX_ROWS:
-            raise InputError(f"{source.about.name} has more than {MAX_ROWS:,} rows; sample it")
         self.source, self.group, self.options, self.scaling = source, group, options, scaling
-        self.n_features, self.sparse, self.weighted = (
-            source.n_features,
-            source.sparse,
-            source.weighted,
-        )
+        self.n_features, self.sparse = source.n_features, source.sparse
+        self.weighted = source.weighted
         self.n_threads = options.n_threads or group.share_of_cores()
-        self.blocks = [Block(span) for span in self._spans()]
+        self.keeper: Keeper | None = None
+        self.balancer: Balancer | None = None
+        self._monitor = monitor
+        rows = planning.own_rows(source, group.rank, group.size)
+        if not source.in_memory:
+            plan = planning.plan_memory(source, group, options, self.n_threads, scaling is not None)
+            self.keeper = Keeper(plan, source, self.n_threads, self._decode)
+            size = plan.block_rows
+            if monitor and plan.streamed:
+                monitor.listener.note(plan.describe())
+        else:
+            planning.check_resident(source, group, options, self.n_threads)
+            size = planning.block_rows(source, len(rows), self.n_threads, options.n_clusters)
+        self.blocks = [Block(span, self.keeper) for span in planning.spans(rows, size)]
         if scaling is None and options.scale == "standard":
             self._load(unit_length=False)
             self.scaling = self._standard_scaling()
-        self._load(unit_length=options.metric == "cosine")
+        seconds_per_row = self._load(unit_length=options.metric == "cosine")
         prepared = self.scaling is not None or options.metric == "cosine"
         self.dtype = np.dtype(np.float64) if prepared else source.dtype
+        if source.own_rows is None and group.size > 1 and options.balance:
+            self.balancer = Balancer(group, self.n_threads, seconds_per_row)
+
+    def close(self) -> None:
+        if self.keeper:
+            self.keeper.close()
 
     @property
     def n_samples(self) -> int:
@@ -113,34 +90,53 @@ class Shard:
     def n_skipped(self) -> int:
         return self.source.n_samples - self.n_samples
 
+    @property
+    def streamed(self) -> bool:
+        """Whether some rows are read again at each pass. Replicated."""
+        return self.keeper is not None and self.keeper.plan.streamed
+
     def spare_bytes_per_row(self) -> float:
         """What a search may spend on each local row, beyond its label."""
+        if self.keeper:
+            return self.keeper.plan.spare_bytes_per_row()
         return ((self.options.memory or 8 << 30) / max(1, sum(b.n_rows for b in self.blocks))) - 4
 
     def fold(self, start: Callable[[], T], visit: Callable[[Block, T], None]) -> list[T]:
         """Collective. Visit every local block, in any order; returns each thread's accumulator.
 
-        `visit` holds no collective call. If it fails on one rank, all raise.
+        `visit` holds no collective call. If it fails on one rank, or a signal has come, all raise.
         """
-        n_threads = min(self.n_threads, len(self.blocks))
-        waiting: queue.SimpleQueue[Block] = queue.SimpleQueue()
-        for block in self.blocks:
+        began, n_threads = time.perf_counter(), min(self.n_threads, len(self.blocks))
+        if self.keeper:
+            visit = self.keeper.around(visit)
+        if self.balancer:
+            visit = self.balancer.timed(visit)
+        journal = self._monitor and self._monitor.journal
+        waiting: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
+        for block in (*self.blocks, *[None] * max(1, n_threads)):
             waiting.put(block)
 
         def work() -> T:
             accumulator = start()
-            with suppress(queue.Empty):
-                while True:
-                    visit(waiting.get_nowait(), accumulator)
+            while block := waiting.get():
+                if journal:
+                    journal.check()
+                visit(block, accumulator)
             return accumulator
 
         with self.group.together():
             others = [_pool(self.n_threads - 1).submit(work) for _ in range(n_threads - 1)]
             try:
-                mine = work()
+                accumulators = [work(), *(other.result() for other in others)]
+            except BaseException:
+                wait(others)
+                raise
             finally:
-                theirs = [other.result() for other in others]
-        return [mine, *theirs]
+                if self.keeper:
+                    self.keeper.end_pass()
+            if self.balancer:
+                self.balancer.add_pass(time.perf_counter() - began)
+        return accumulators
 
     def map(self, visit: Callable[[Block], T]) -> list[T]:
         """Collective. The local blocks' results, in row order."""
@@ -163,7 +159,7 @@ class Shard:
         def pick(block: Block) -> tuple[np.ndarray, Rows] | None:
             local = numbers - block.first
             places = np.flatnonzero((local >= 0) & (local < block.n_rows))
-            return (places, block.rows.take(local[places], axis=0)) if len(places) else None
+            return (places, block.take(local[places])) if len(places) else None
 
         taken = np.empty((len(numbers), self.n_features))
         for parts in self.group.gather_all([part for part in self.map(pick) if part]):
@@ -172,39 +168,62 @@ class Shard:
         return taken
 
     def drop_state(self, *names: str) -> None:
+        if self.keeper:
+            return self.keeper.drop_everywhere(self.blocks, *names)
         for block in self.blocks:
             for name in names:
-                block._state.pop(name, None)
+                block.held.pop(name, None)
                 block.cache.pop(name, None)
 
-    def _spans(self) -> list[range]:
-        source, group = self.source, self.group
-        n, chunk = source.n_samples, source.chunk_rows
-        rows = source.own_rows
-        if rows is None:
-            step = chunk if n >= 4 * chunk * group.size else 1
-            n_steps = math.ceil(n / step)
-            ends = [min(n, n_steps * (group.rank + side) // group.size * step) for side in (0, 1)]
-            rows = range(*ends)
-        n_values = max(1, source.n_nonzero // max(n, 1)) if source.sparse else source.n_features
-        size = min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // (n_values * source.dtype.itemsize))
-        if self.n_threads > 1:
-            shared = math.ceil(len(rows) / (4 * self.n_threads))
-            size = min(size, max(shared, _LEAST_SHARED_VALUES // n_values))
-        size = math.ceil(max(size, 64) / chunk) * chunk
-        starts = [rows.start, *range(rows.start - rows.start % size + size, rows.stop, size)]
-        return list(map(range, starts, [*starts[1:], rows.stop])) if rows else []
+    def rebalance(self, restart: bool = False) -> None:
+        """Collective, after each of a run of like passes; `restart` at the first of them.
 
-    def _load(self, unit_length: bool) -> None:
-        """Collective. Read, check and prepare every block, and number the rows that remain."""
+        Moves rows between ranks when that pays, which replaces `blocks`.
+        """
+        if not self.balancer:
+            return
+        if restart:
+            self.balancer.restart(self.blocks)
+        if boundaries := self.balancer.boundaries(self.blocks, self.source.n_samples):
+            self.move_rows(boundaries)
+
+    def move_rows(self, boundaries: list[int]) -> None:
+        """Collective. Rank r takes the source's rows from boundaries[r] to boundaries[r + 1]."""
+        assert self.keeper  # a caller's own rows cannot be read by another rank
+        began = time.perf_counter()
+        self.blocks, arrived = exchange(self.group, self.keeper, self.blocks, boundaries)
+        self.keeper.order(self.blocks)
+        self.map(lambda block: self._read(block) if block in arrived else None)
+        if self.balancer:
+            n_arrived = sum(len(block.span) for block in arrived)
+            self.balancer.moved(self.blocks, n_arrived, time.perf_counter() - began)
+
+    def _load(self, unit_length: bool) -> float:
+        """Collective. Read, check and prepare every block, and number the rows that remain.
+
+        Returns the seconds that a row took, on the quickest block: the others may have compiled.
+        """
+        self._preparer = Preparer(self.source, self.options.missing, self.scaling, unit_length)
         problems: dict[int, InputError] = {}
+        rates, n_done = [], itertools.count(1)
+        if self.keeper:
+            self.keeper.order(self.blocks)
+            for block in self.blocks:
+                self.keeper.unread(block)
 
         def read(block: Block) -> Survey | None:
+            if problems and block.span.start > min(problems):
+                return None
+            began = time.perf_counter()
             try:
-                return self._read(block, unit_length)
+                survey = self._read(block)
             except InputError as problem:  # threads race, and the first row is to be named
                 problems[block.span.start] = problem
                 return None
+            rates.append((time.perf_counter() - began) / len(block.span))
+            if self._monitor:
+                self._monitor.listener.advance("reading", next(n_done), len(self.blocks))
+            return survey
 
         surveys = [survey for survey in self.map(read) if survey and survey.n_rows]
         with self.group.together():
@@ -217,51 +236,25 @@ class Shard:
         first = sum(survey.n_rows for listed in by_rank[: self.group.rank] for survey in listed)
         for block in self.blocks:
             block.first, first = first, first + block.n_rows
+        return min(rates, default=0.0) / self.n_threads
 
-    def _read(self, block: Block, unit_length: bool) -> Survey:
-        start, stop = block.span.start, block.span.stop
-        rows, weights = self.source.read(start, stop), self.source.read_weights(start, stop)
-        if weights is None:
-            weights = NO_WEIGHTS
-        skip = self.options.missing == "skip"
-        kept = np.isfinite(weights) if skip and len(weights) else None
-        if len(weights):
-            weights = weights if kept is None else np.where(kept, weights, 0)
-            preparation.check_weights(weights, start)
-        survey = Survey.of(rows, weights)
-        if math.isnan(survey.resolution):
-            missing = ~np.isfinite(preparation.values_of(rows))
-            if not skip:
-                raise InputError(
-                    f"{self._cell(rows, missing, start)} is NaN, infinity or missing; "
-                    "fix it, or label such rows -1 with --missing skip"
-                )
-            kept = _both(kept, ~preparation.rows_where(rows, missing))
-        with np.errstate(invalid="ignore", over="ignore"):
-            if self.scaling is not None:
-                rows = self.scaling.apply(rows)
-            if unit_length:
-                kept = _both(kept, preparation.rows_where(rows, preparation.values_of(rows) != 0))
-                rows = preparation.to_unit_length(rows)
-        block.kept = None if kept is None or kept.all() else kept
-        if block.kept is not None:
-            rows = rows.take(np.flatnonzero(block.kept), axis=0)
-            weights = weights[block.kept] if len(weights) else weights
-        if block.kept is not None or self.scaling is not None or unit_length:
-            survey = Survey.of(rows, weights)
-        if survey.n_rows and not survey.largest <= preparation.LARGEST_VALUE:
-            raise InputError(
-                f"{self.source.about.name} holds a value of size {survey.largest:g} in rows "
-                f"{start} to {stop - 1}, whose square cannot be summed; rescale or remove it"
-            )
-        block.rows, block.weights, block.n_rows = rows, weights, rows.shape[0]
+    def _read(self, block: Block) -> Survey:
+        raw = block.rows if self.keeper else self.source.read(block.span.start, block.span.stop)
+        rows, weights, kept, survey = self._preparer.prepare(raw, block.span)
+        block.n_rows = rows.shape[0]
+        found: dict[str, Any] = {WEIGHTS: weights if len(weights) else None, KEPT: kept}
+        for name, values in found.items():
+            if values is not None:
+                block.held[name] = values
+        if self.keeper:
+            self.keeper.admit(block, rows)
+        else:
+            block.held[ROWS] = rows
         return survey
 
-    def _cell(self, rows: Rows, flagged: np.ndarray, start: int) -> str:
-        row, column = preparation.first_flagged(rows, flagged)
-        about = self.source.about
-        named = f" ({about.columns[column]})" if about.columns else ""
-        return f"row {start + row}, column {column}{named} of {about.name} (counted from 0)"
+    def _decode(self, block: Block) -> Rows:
+        span = block.span
+        return self._preparer.prepare(self.source.read(span.start, span.stop), span).rows
 
     def _standard_scaling(self) -> Scaling:
         """Collective. Unweighted column means and standard deviations; a constant has 1."""
@@ -278,7 +271,3 @@ class Shard:
         mean = survey.low + width * mean_of(lambda rows: (rows - survey.low) / width)
         spread = width * np.sqrt(mean_of(lambda rows: np.square((rows - mean) / width)))
         return Scaling(mean, np.where(spread > 0, spread, 1.0))
-
-
-def _both(kept: np.ndarray | None, also: np.ndarray) -> np.ndarray:
-    return also if kept is None else kept & also

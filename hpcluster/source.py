@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ class Description:
     recipe: dict[str, Any] = field(default_factory=dict)
 
 
+class Place(NamedTuple):
+    path: Path
+    file: Any  # open, with a `fileno`; the path may be gone
+    offset: int
+
+
 class Source(ABC):
     """A matrix of `n_samples` × `n_features`, dense or sparse. Reading is never collective."""
 
@@ -87,10 +94,15 @@ class Source(ABC):
     chunk_rows: int = 1  # reads that start and stop on multiples of this are cheapest
     # Set where a rank can read only these rows, as with a caller's distributed array.
     own_rows: range | None = None
+    in_memory: bool = False  # already, so there is nothing to gain by streaming
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:
         """Rows start to stop: C-contiguous, of `dtype`, and NaN where a value is missing."""
+
+    def locate(self, start: int, stop: int) -> Place | None:
+        """Where these rows lie in a file, byte for byte as `read` gives them, if they do."""
+        return None
 
     def read_weights(self, start: int, stop: int) -> np.ndarray | None:
         """Their float64 weights, or None unless `weighted`."""
@@ -106,6 +118,8 @@ class Source(ABC):
 
 class ArraySource(Source):
     """Rows that are in memory already: this rank's part of `n_samples`, from row `first`."""
+
+    in_memory = True
 
     def __init__(
         self,

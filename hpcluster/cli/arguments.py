@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import re
 from typing import Any, TypeVar
 
 from hpcluster.options import CHOICES, Options
@@ -44,6 +45,20 @@ def count(text: str) -> int:
         if float(text).is_integer():
             return int(float(text))
         raise
+
+
+def size(text: str) -> int:
+    """Bytes, from a size such as 512M, 1.5G or 4GiB. Each unit is 1024 of the one before."""
+    found = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?(?:([KMGT])I?)?B?", text.strip().upper())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size; write one such as 4G or 500M")
+    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
+
+
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise argparse.ArgumentTypeError(f"{text} must be 0 or more seconds")
+    return float(text)
 
 
 def add_output(parser: argparse.ArgumentParser, what: str, required: bool = False) -> None:
@@ -117,7 +132,35 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 def add_resources(parser: argparse.ArgumentParser) -> None:
     """For every command that holds a shard."""
     add_threads(parser)
-    add_choice(section(parser, "resources"), "device", "only cpu is available")
+    group = section(parser, "resources")
+    group.add_argument(
+        "--memory",
+        type=size,
+        metavar="SIZE",
+        help="each rank's budget, such as 4G or 500M; rows that do not fit are streamed "
+        "(default: from the job's limit and the ranks on the node)",
+    )
+    group.add_argument(
+        "--checkpoint-every",
+        type=seconds,
+        metavar="SECONDS",
+        default=300.0,
+        help="how often to write OUTPUT.checkpoint, from which the same command resumes; "
+        "0 is at every chance (default: 300, and on SIGUSR1, SIGTERM or Ctrl-C)",
+    )
+    group.add_argument(
+        "--no-balance",
+        dest="balance",
+        action="store_false",
+        help="never move rows from slow ranks to quick ones",
+    )
+    group.add_argument(
+        "--dry-run",
+        action="store_true",
+        default=False,
+        help="show the ranks, the input and the memory plan, and stop",
+    )
+    add_choice(group, "device", "only cpu is available")
 
 
 def add_fitting(parser: argparse.ArgumentParser, inputs: str = "*") -> None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from hpcluster import workload
 from hpcluster.cli import summary
 from hpcluster.cli.arguments import build
+from hpcluster.cli.dry_run import show_plan
 from hpcluster.cli.job import Job
+from hpcluster.cli.resuming import Checkpoints
+from hpcluster.memory.limits import find_budget
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor
 from hpcluster.options import Options
@@ -21,6 +24,7 @@ from hpcluster.shard import Shard
 from hpcluster.source import Description, Source
 from hpcluster.store.export import is_table
 from hpcluster.store.inputs import InputOptions, open_input
+from hpcluster.store.lock import sole_job
 from hpcluster.store.output import Output
 from hpcluster.store.result_writer import write_result
 from hpcluster.wording import printable
@@ -51,26 +55,47 @@ class Task:
 def run_task(job: Job, task: Task) -> None:
     """Collective."""
     arguments, group, monitor = job.arguments, job.group, job.monitor
-    output = None
-    if arguments.inputs or arguments.output:
-        inputs = (*arguments.inputs, *task.other_inputs, task.input_options.weights)
-        output = job.claim_output(f".{arguments.command}.h5", *inputs)
-        arguments.no_sample |= group.on_root(lambda: is_table(output.path))
-        scratch = task.options.scratch or str(output.path.parent)
-        task.options = dataclasses.replace(task.options, scratch=scratch)
-        task.input_options = dataclasses.replace(task.input_options, scratch=scratch)
-    with _open(job, task) as source:
+    with ExitStack() as stack:
+        output = _claim(job, task)
+        if output and not arguments.dry_run:
+            stack.enter_context(sole_job(output))
+        source = stack.enter_context(_open(job, task))
         options = task.adapt(task.options, source)
+        resumes = False
         if output:
             output.spare(getattr(source, "files", ()))
             output.require_space(source.n_samples * (4 + 8 * len(task.scores)))
+            monitor.journal = checkpoints = Checkpoints(job, output.path)
+            resumes = checkpoints.begin(options, source, task.other_inputs)
+        if arguments.dry_run:
+            path = output.path if output else None
+            return show_plan(job, source, options, task.scaling is not None, path, resumes)
+        if resumes:
+            job.note(printable(f"resuming from {checkpoints.path}"))
         if isinstance(monitor.listener, Printer):
             monitor.listener.max_iter = options.max_iter
-        with monitor.phase("reading"):
-            shard = Shard(source, group, options, task.scaling)
-        job.note(f"read {source.n_samples:,} x {source.n_features:,} from {source.about.name}")
-        model = task.fit(shard, options, monitor)
-        _finish(job, task, shard, model, output)
+        with checkpoints.guarding() if output else nullcontext():
+            with monitor.phase("reading"):
+                shard = Shard(source, group, options, task.scaling, monitor)
+            stack.callback(shard.close)
+            job.note(f"read {source.n_samples:,} x {source.n_features:,} from {source.about.name}")
+            model = task.fit(shard, options, monitor)
+            _finish(job, task, shard, model, output)
+
+
+def _claim(job: Job, task: Task) -> Output | None:
+    """Collective. Settles the output, the scratch folder and the readers' share of memory."""
+    arguments = job.arguments
+    if not (arguments.inputs or arguments.output):
+        return None
+    inputs = (*arguments.inputs, *task.other_inputs, task.input_options.weights)
+    output = job.claim_output(f".{arguments.command}.h5", *inputs)
+    arguments.no_sample |= job.group.on_root(lambda: is_table(output.path))
+    scratch = task.options.scratch or str(output.path.parent)
+    cache = find_budget(job.group, task.options.memory).chunk_cache
+    task.options = dataclasses.replace(task.options, scratch=scratch)
+    task.input_options = dataclasses.replace(task.input_options, scratch=scratch, cache_bytes=cache)
+    return output
 
 
 @contextmanager
@@ -79,7 +104,8 @@ def _open(job: Job, task: Task) -> Iterator[Source]:
         source: Source
         if job.arguments.inputs:
             opening = open_input(job.arguments.inputs, task.input_options, job.group, task.like)
-            with job.monitor.phase("reading"):
+            # Rank 0 may be converting the input, which leaves no chance to look for signals.
+            with job.monitor.phase("reading"), job.signals.interrupting(job.group.rank == 0):
                 source = stack.enter_context(opening)
         else:
             source = workload.sample()

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hpcluster.cli.signals import Signals
 from hpcluster.errors import InputError, RankError, Stopped
 from hpcluster.monitor import Listener, Monitor
 from hpcluster.parallel import Group, launcher_rank, world
@@ -30,6 +31,7 @@ class Job:
     group: Group
     monitor: Monitor
     started: float
+    signals: Signals
 
     @property
     def seconds(self) -> float:
@@ -63,7 +65,7 @@ class Job:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def execute(arguments: argparse.Namespace | InputError, started: float) -> int:
+def execute(arguments: argparse.Namespace | InputError, started: float, signals: Signals) -> int:
     """Run the command, or give the refusal of its arguments. Returns the exit status."""
     group = Group()
     listener = Listener()
@@ -74,7 +76,7 @@ def execute(arguments: argparse.Namespace | InputError, started: float) -> int:
         if group.rank == 0 and not arguments.quiet:
             listener = Printer(sys.stderr)
         try:
-            arguments.run(Job(arguments, group, Monitor(listener), started))
+            arguments.run(Job(arguments, group, Monitor(listener), started, signals))
         finally:
             listener.note("")
     except InputError as error:

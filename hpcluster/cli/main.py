@@ -8,12 +8,15 @@ import importlib
 import os
 import re
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
 import hpcluster
+from hpcluster.cli.signals import Signals
 from hpcluster.errors import InputError
 
 # Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
@@ -89,15 +92,21 @@ def run(words: Sequence[str]) -> int:
         arguments = parse(words)
     except InputError as refusal:
         arguments = refusal
-    from hpcluster.cli.job import execute
+    signals = Signals()
+    # A job that can resume catches signals before its slow imports, when SIGUSR1 would kill it.
+    given = vars(arguments)
+    resumable = "checkpoint_every" in given and (given["inputs"] or given["output"])
+    with signals.caught() if resumable else nullcontext():
+        from hpcluster.cli.job import execute
 
-    return execute(arguments, started)
+        return execute(arguments, started, signals)
 
 
 def main(*command: str) -> NoReturn:
     """The whole process."""
     # Threads are ours to share out, and LAPACK's bits would depend on their number.
     os.environ.update(dict.fromkeys(_BLAS_THREADS, "1"))
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # a time limit's warning must never kill
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

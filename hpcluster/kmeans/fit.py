@@ -94,6 +94,8 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
             shifts.append(iteration.shift)
             monitor.listener.iteration(*iteration, time.perf_counter() - began)
             monitor.journal.keep(f"{name}/lloyd", progress() | {"labelled_by": lloyd.labelled_by})
+            if not lloyd.converged:
+                shard.rebalance(restart=iteration.number == 1)
             began = time.perf_counter()
         inertia = lloyd.finish()
     n_filled = np.count_nonzero(lloyd.means.weights)

@@ -29,6 +29,9 @@ class Descriptor:
         self._path, self._fd = path, os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._fd)
 
+    def fileno(self) -> int:
+        return self._fd
+
     def read_into(self, buffer: memoryview, offset: int) -> None:
         while len(buffer):
             count = os.preadv(self._fd, [buffer], offset)

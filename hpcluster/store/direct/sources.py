@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.errors import InputError
-from hpcluster.source import Csr, Description, Rows, Source, working_dtype
+from hpcluster.source import Csr, Description, Place, Rows, Source, working_dtype
 from hpcluster.store.columns import Choice, Schema, canonical, choose, pick_sparse
+from hpcluster.store.direct.arrays import RawArray
 from hpcluster.store.direct.fields import Field, mask_values
 from hpcluster.store.input_options import InputOptions
 
@@ -133,6 +134,17 @@ class DenseSource(FileSource):
                 rows[low - start : high - start, targets] = self._masked(values)
         return rows
 
+    def locate(self, start: int, stop: int) -> Place | None:
+        item = self._picks[0][0]
+        view, array = item.view, item.view.array
+        in_order = view.row_axes + view.feature_axes == tuple(range(len(array.shape)))
+        plain = self._whole and in_order and not (self._markers or item.coding or item.gapped)
+        if not (plain and isinstance(array, RawArray) and array.dtype == self.dtype):
+            return None
+        offset = array.offset + start * view.row_bytes
+        place = Place(array.path, array.handles.descriptor(array.path), offset)
+        return None if offset % self.dtype.itemsize else place
+
     def _masked(self, values: np.ndarray) -> np.ndarray:
         return mask_values(values, self._markers, self.dtype) if self._markers else values
 
@@ -250,6 +262,10 @@ class JoinedSource(FileSource):
         data = np.concatenate([piece.data for piece in pieces], dtype=self.dtype)
         indices = np.concatenate([piece.indices for piece in pieces])
         return Csr(data, indices, indptr, (stop - start, self.n_features))
+
+    def locate(self, start: int, stop: int) -> Place | None:
+        (part, low, high), *others = self._spans(start, stop)
+        return None if others or part.dtype != self.dtype else part.locate(low, high)
 
     def read_weights(self, start: int, stop: int) -> np.ndarray | None:
         if self.weights is not None or not self.weighted:

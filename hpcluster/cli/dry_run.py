@@ -1,0 +1,71 @@
+"""--dry-run: the ranks, the input and the memory plan, before any row is read."""
+
+from __future__ import annotations
+
+import socket
+from collections import Counter
+from pathlib import Path
+
+from hpcluster.cli.job import Job
+from hpcluster.memory.limits import size_text
+from hpcluster.memory.plan import plan_memory
+from hpcluster.options import Options
+from hpcluster.source import Source
+from hpcluster.wording import plural, printable
+
+_MOST_HOSTS = 8
+
+
+def show_plan(
+    job: Job, source: Source, options: Options, scaled: bool, output: Path | None, resumes: bool
+) -> None:
+    """Collective."""
+    group = job.group
+    n_threads = options.n_threads or group.share_of_cores()
+    plan = plan_memory(source, group, options, n_threads, scaled)
+    ranks = group.gather_all((socket.gethostname(), n_threads))
+    hosts = Counter(host for host, _ in ranks)
+    threads = sorted({count for _, count in ranks})
+    facts = {
+        "command": job.arguments.command,
+        "dry_run": True,
+        "n_ranks": group.size,
+        "hosts": hosts,
+        "n_threads": n_threads,
+        "mpi": group.library(),
+        "input": source.about.name,
+        "n_samples": source.n_samples,
+        "n_features": source.n_features,
+        "dtype": source.dtype.name,
+        "sparse": source.sparse,
+        "streamed": plan.streamed,
+        "rows_per_rank": plan.n_rows,
+        "block_rows": plan.block_rows,
+        "memory": {
+            "budget": plan.budget.n_bytes,
+            "rows": plan.rows,
+            "state": plan.state,
+            "centers_and_samples": plan.model,
+            "working": plan.working,
+        },
+        "scratch": str(plan.scratch),
+        "output": output and str(output),
+        "resumes": resumes,
+    }
+    listed = [f"{host} ({plural(count, 'rank')})" for host, count in hosts.items()]
+    listed[_MOST_HOSTS:] = [f"and {len(hosts) - _MOST_HOSTS} more"] * (len(hosts) > _MOST_HOSTS)
+    storage = f"sparse with {source.n_nonzero:,} values" if source.sparse else "dense"
+    shape = f"{plural(source.n_samples, 'row')} x {plural(source.n_features, 'column')}"
+    lines = [
+        f"{job.arguments.command}: a dry run; nothing was clustered or written",
+        f"ranks: {group.size}, each with up to {plural(plan.n_rows, 'row')}",
+        f"hosts: {', '.join(listed)}",
+        f"threads: {' or '.join(map(str, threads))} a rank",
+        f"MPI library: {group.library() if group.size > 1 else 'none is needed for one rank'}",
+        f"input: {source.about.name}, {shape}, {source.dtype.name}, {storage}",
+        f"memory plan: {plan.describe()}",
+        f"also in memory: {size_text(plan.model)} of centres, sums and samples, "
+        f"and {size_text(plan.working)} of working arrays",
+        f"result: {output or 'no file'}" + (", from its checkpoint" if resumes else ""),
+    ]
+    job.conclude(facts, "\n".join(map(printable, lines)))

@@ -1,0 +1,158 @@
+"""Checkpoints of a command: what they must match, when they are written, and stopping."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import hashlib
+import json
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+import hpcluster
+from hpcluster.cli.job import Job
+from hpcluster.errors import InputError, Stopped
+from hpcluster.monitor import Journal, State
+from hpcluster.options import Options
+from hpcluster.source import Source
+from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
+from hpcluster.store.fingerprint import fingerprint
+from hpcluster.store.input_options import InputOptions
+
+# Any other option or argument is taken to change the answer, so a new one is safe by default.
+_HARMLESS = {
+    *("search", "split", "balance", "device", "n_threads", "memory", "scratch"),
+    *("output", "overwrite", "json", "quiet", "no_sample", "checkpoint_every", "dry_run"),
+    *("run", "typed", "inputs", "start", "result"),  # files count by content, not by name
+    *(field.name for field in dataclasses.fields(InputOptions)),  # in the input's fingerprint
+}
+_FLAGS = {"n_clusters": "-k", "command": "the command", "version": "hpcluster"}
+
+
+def _identity(job: Job, options: Options, source: Source, files: tuple[str, ...]) -> dict:
+    """All that decides the answer. `files` are inputs beside the source."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return "given:" + hashlib.sha256(value.tobytes()).hexdigest()[:8]
+        return value.item() if isinstance(value, np.generic) else str(value)
+
+    chosen = vars(job.arguments) | vars(options)
+    identity = {"command": job.arguments.command, "data": source.about.fingerprint}
+    identity |= {name: value for name, value in chosen.items() if name not in _HARMLESS}
+    identity["version"] = hpcluster.__version__
+    identity["files"] = [fingerprint([Path(file)], None) for file in files]
+    return json.loads(json.dumps(identity, default=plain))
+
+
+class Checkpoints(Journal):
+    """Rank 0 remembers the last state of each key, so it can write them at any moment, alone."""
+
+    def __init__(self, job: Job, output: Path) -> None:
+        self.path = output.with_name(output.name + ".checkpoint")
+        self._job, self._group, self._signals = job, job.group, job.signals
+        self._interval = job.arguments.checkpoint_every
+        self._identity: dict | None = None
+        self._recalled: dict[str, State] = {}
+        self._kept: dict[str, State] = {}
+        self._newest: dict[str, State] = {}  # `_kept` at the last `keep`; never changed
+        self._written: dict[str, State] | None = None
+        self._due = monotonic() + self._interval
+        self._warned = False
+        self._lock = threading.Lock()
+
+    def begin(self, options: Options, source: Source, files: tuple[str, ...]) -> bool:
+        """Collective. Load an earlier run's checkpoint, and say whether there is one."""
+        identity = self._group.on_root(lambda: _identity(self._job, options, source, files))
+        found = self._group.on_root(lambda: self._find(identity))
+        if found is not None:
+            self._recalled = found
+            if self._group.rank == 0:
+                self._kept = copy.deepcopy(found)
+                self._newest = self._written = dict(self._kept)
+        self._identity = identity
+        return found is not None
+
+    def recall(self, key: str) -> State | None:
+        return copy.deepcopy(self._recalled.get(key))
+
+    def keep(self, key: str, state: State) -> None:
+        self._recalled.pop(key, None)
+        if self._group.rank == 0:
+            self._kept[key] = copy.deepcopy(state)
+            self._newest = dict(self._kept)
+            if monotonic() >= self._due:
+                self._save_or_warn()
+        with self._group.together():
+            self.check()
+
+    def due(self) -> bool:
+        timed_out = self._group.rank == 0 and monotonic() >= self._due
+        return self._group.total(timed_out or self._signals.received is not None) > 0
+
+    def check(self) -> None:
+        if self._signals.received:
+            raise Stopped(f"stopped by {self._signals.received}")
+
+    def forget(self, prefix: str) -> None:
+        for states in self._recalled, self._kept:
+            for key in [key for key in states if key.startswith(prefix)]:
+                del states[key]
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Collective. Saves the work if a signal stops it; deletes the checkpoint if it ends."""
+        if self._group.rank == 0:
+            self._signals.on_signal = self._save_or_warn
+        try:
+            yield
+        except Stopped as stop:
+            self._group.on_root(self._save)
+            raise Stopped(f"{stop}; the same command resumes from {self.path}") from None
+        finally:
+            with self._lock:  # a late signal must not bring the checkpoint back
+                self._identity = None
+        if self._group.rank == 0:
+            with suppress(OSError):
+                self.path.unlink()
+
+    def _find(self, identity: dict) -> dict[str, State] | None:
+        if not self.path.exists():
+            return None
+        theirs, states = read_checkpoint(self.path)
+        names = [name for name in identity | theirs if identity.get(name) != theirs.get(name)]
+        if not names:
+            return states
+        if names[0] in ("data", "files"):
+            cause = "is from other data: an input file, or the choice of its columns, has changed"
+        else:
+            flag = _FLAGS.get(names[0], "--" + names[0].replace("_", "-"))
+            cause = f"was made with {flag} {theirs.get(names[0])}, not {identity.get(names[0])}"
+        raise InputError(
+            f"the checkpoint {self.path} {cause}; repeat that run to resume it, or {AFRESH}"
+        )
+
+    def _save(self) -> None:
+        with self._lock:
+            states = self._newest
+            if self._identity is not None and states is not self._written:
+                write_checkpoint(self.path, Checkpoint(self._identity, states))
+                self._written = states
+
+    def _save_or_warn(self) -> None:
+        """A checkpoint that cannot be written is no reason to lose the job."""
+        try:
+            self._save()
+        except InputError as error:
+            if not self._warned and not self._signals.received:
+                with suppress(OSError):
+                    print(f"hpcluster: warning: {error}", file=sys.stderr, flush=True)
+            self._warned = True
+        self._due = monotonic() + self._interval

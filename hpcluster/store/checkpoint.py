@@ -1,0 +1,101 @@
+"""The checkpoint file, as docs/cluster.md describes it. It holds nothing per row or per rank."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from hpcluster.errors import InputError
+from hpcluster.monitor import State
+from hpcluster.store.output import Output, disk_errors
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_DIGEST_LENGTH = 64
+_PIECE_BYTES = 1 << 20
+AFRESH = "delete it to start afresh"
+
+
+class Checkpoint(NamedTuple):
+    identity: dict[str, Any]  # all that decides the answer, as JSON holds it
+    states: dict[str, State]  # by key; see `Journal`
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """The file at `path` is the earlier checkpoint or this one, whatever happens."""
+    arrays: list[np.ndarray] = []
+
+    def set_aside(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        arrays.append(np.asarray(value))
+        return {"array" if isinstance(value, np.ndarray) else "scalar": f"{len(arrays) - 1}.npy"}
+
+    states = {
+        key: {name: set_aside(value) for name, value in state.items()}
+        for key, state in checkpoint.states.items()
+    }
+    manifest = {"format_version": FORMAT_VERSION, "identity": checkpoint.identity, "states": states}
+    with (
+        Output(path, overwrite=True).writing() as partial,
+        disk_errors(path),
+        partial.open("w+b") as file,
+    ):
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(_MANIFEST, json.dumps(manifest))
+            for number, array in enumerate(arrays):
+                with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+            archive.comment = bytes(_DIGEST_LENGTH)
+        digest = _digest(file)
+        file.seek(-_DIGEST_LENGTH, os.SEEK_END)
+        file.write(digest)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with path.open("rb") as file:
+            if _digest(file) != file.read():
+                raise InputError(f"the checkpoint {path} is damaged, or is none; {AFRESH}")
+            with zipfile.ZipFile(file) as archive:
+                return _read_archive(path, archive)
+    except OSError as error:
+        raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from error
+
+
+def _read_archive(path: Path, archive: zipfile.ZipFile) -> Checkpoint:
+    manifest = json.loads(archive.read(_MANIFEST))
+    if (version := manifest["format_version"]) != FORMAT_VERSION:
+        raise InputError(
+            f"the checkpoint {path} has format version {version}, and this hpcluster reads "
+            f"{FORMAT_VERSION}; resume with the version that wrote it, or {AFRESH}"
+        )
+
+    def restore(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        ((kind, name),) = value.items()
+        with archive.open(name) as member:
+            array = np.lib.format.read_array(member)
+        return array if kind == "array" else array[()]
+
+    states = {
+        key: {name: restore(value) for name, value in state.items()}
+        for key, state in manifest["states"].items()
+    }
+    return Checkpoint(manifest["identity"], states)
+
+
+def _digest(file: IO[bytes]) -> bytes:
+    """Of all but the file's last bytes, which are its place. The file is left at them."""
+    digest, left = hashlib.sha256(), file.seek(0, os.SEEK_END) - _DIGEST_LENGTH
+    file.seek(0)
+    for done in range(0, left, _PIECE_BYTES):
+        digest.update(file.read(min(_PIECE_BYTES, left - done)))
+    return digest.hexdigest().encode()
