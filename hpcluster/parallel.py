@@ -12,13 +12,12 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from hpcluster.errors import InputError, RankError, Stopped
+from hpcluster.launcher import launcher_size
 
 T = TypeVar("T")
 
 # MPI counts are 32-bit, and its reductions allocate as much again as they are given.
 _PIECE_BYTES = 1 << 24
-_LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_LAUNCHER_RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID")
 
 
 def usable_cores() -> set[int]:
@@ -217,14 +216,9 @@ def _payload_bytes(item: Any) -> int:
     return getattr(item, "nbytes", 8)
 
 
-def launcher_rank() -> int:
-    """This process's rank as its launcher tells it, known before MPI starts."""
-    return next((int(os.environ[name]) for name in _LAUNCHER_RANKS if name in os.environ), 0)
-
-
 def world() -> Group:
     """All the ranks that the launcher started. Without a launcher, MPI is not started."""
-    launched = max(int(os.environ.get(name, 1)) for name in _LAUNCHER_SIZES)
+    launched = launcher_size()
     if launched == 1:
         return Group()
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > len(usable_cores()):

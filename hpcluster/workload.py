@@ -10,6 +10,7 @@ from hpcluster.source import Description, Source
 
 WIDTH = 2000.0
 _TILE_VALUES = 1 << 16
+_MOST_PARAMETERS = 10**8
 
 
 class Workload(Source):
@@ -28,6 +29,8 @@ class Workload(Source):
             raise InputError(f"--noise {noise} must be a share of the rows, from 0 to 1")
         if n_clusters > n_samples:
             raise InputError(f"--clusters {n_clusters} exceeds the {n_samples} rows; choose fewer")
+        if n_clusters * n_features > _MOST_PARAMETERS:
+            raise InputError(f"--clusters times --dims must be at most {_MOST_PARAMETERS:,}")
         self.n_samples, self.n_features, self.n_clusters = n_samples, n_features, n_clusters
         self.noise, self.seed = noise, seed
         self.dtype = np.dtype(np.float32)

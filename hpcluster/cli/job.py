@@ -16,13 +16,14 @@ from typing import Any
 
 from hpcluster.cli.signals import Signals
 from hpcluster.errors import InputError, RankError, Stopped
+from hpcluster.launcher import launcher_rank
 from hpcluster.monitor import Listener, Monitor
-from hpcluster.parallel import Group, launcher_rank, world
+from hpcluster.parallel import Group, world
 from hpcluster.progress import Printer
 from hpcluster.store.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
-_PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 20
 
 
 @dataclass
@@ -97,11 +98,9 @@ def execute(arguments: argparse.Namespace | InputError, started: float, signals:
     return 0
 
 
-def _end_together(
-    group: Group, message: str, status: int, patience: float = _PATIENCE_SECONDS
-) -> int:
+def _end_together(group: Group, message: str, status: int, patience: float | None = None) -> int:
     """Every rank should be here. If some are not, they wait for this one and must be aborted."""
-    watchdog = threading.Timer(patience, _abort, (group, message, status))
+    watchdog = threading.Timer(patience or PATIENCE_SECONDS, _abort, (group, message, status))
     watchdog.daemon = True
     watchdog.start()
     if (group.rank if group.size > 1 else launcher_rank()) == 0:

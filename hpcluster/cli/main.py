@@ -18,6 +18,7 @@ from typing import NoReturn
 import hpcluster
 from hpcluster.cli.signals import Signals
 from hpcluster.errors import InputError
+from hpcluster.launcher import launcher_rank
 
 # Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
 COMMANDS = {
@@ -60,8 +61,6 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
     def _print_message(self, message: str, file: object = None) -> None:
-        from hpcluster.parallel import launcher_rank
-
         if launcher_rank() == 0:
             sys.stdout.write(message)
 

@@ -104,6 +104,8 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
 
 def _check(shard: Shard, options: Options) -> None:
     k, name, n_usable = options.n_clusters, shard.source.about.name, shard.survey.n_weighted
+    if shard.n_samples and not n_usable:
+        raise InputError(f"every weight of {name} is zero; there is nothing to cluster")
     if k > n_usable:
         kind = "rows" if n_usable == shard.source.n_samples else "usable rows of positive weight"
         remedy = f"choose at most {n_usable}" if n_usable else "there is nothing to cluster"
