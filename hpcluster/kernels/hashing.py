@@ -23,3 +23,11 @@ def uniforms(key: int, first: int, count: int) -> np.ndarray:
     for row in range(count):
         values[row] = uniform(key, first + row)
     return values
+
+
+@kernel
+def uniforms_at(key: int, numbers: np.ndarray) -> np.ndarray:
+    values = np.empty(len(numbers))
+    for at in range(len(numbers)):
+        values[at] = uniform(key, numbers[at])
+    return values

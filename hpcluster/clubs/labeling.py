@@ -1,0 +1,104 @@
+"""The pass that labels every row, for a fit and for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.clubs.mixture import Mixture
+from hpcluster.clubs.records import restore
+from hpcluster.clubs.sample import Draw, draw_of, pick
+from hpcluster.clubs.space import Space
+from hpcluster.exact import Bins
+from hpcluster.kmeans.nearest import own_costs
+from hpcluster.metrics import METRICS
+from hpcluster.model import Model
+from hpcluster.randomness import stream_key
+from hpcluster.shard import Block, Shard
+from hpcluster.source import Csr, densify
+
+_BATCH_VALUES = 1 << 17  # a batch and its points stay in the cache
+
+
+class Tally(NamedTuple):
+    """The clusters as all the rows make them. Replicated, but for `outliers`."""
+
+    sizes: np.ndarray
+    centers: np.ndarray
+    inertia: float
+    outliers: Draw
+
+
+def batches(block: Block) -> Iterator[tuple[slice, np.ndarray]]:
+    """A block's rows, a few at a time and dense, with their places in it."""
+    rows = block.rows
+    size = max(64, _BATCH_VALUES // rows.shape[1])
+    for start in range(0, block.n_rows, size):
+        stop = min(start + size, block.n_rows)
+        dense = densify(rows.span(start, stop)) if isinstance(rows, Csr) else rows[start:stop]
+        yield slice(start, stop), dense
+
+
+def label_rows(shard: Shard, model: Model, scores: bool = False) -> None:
+    """Collective. Set every `block.labels` by a fitted model; -1 is an outlier.
+
+    With `scores`, each row's outlier score is left in `block.state("score", np.float64)`: the log
+    of the noise's density over the best cluster's, which is positive for an outlier.
+    """
+    space = restore(Space, model.arrays, "clubs/space/")
+    mixture = restore(Mixture, model.arrays, "clubs/mixture/")
+
+    def visit(block: Block) -> None:
+        for places, rows in batches(block):
+            block.labels[places], found = mixture.label(space.points_of(rows))
+            if scores:
+                block.state("score", np.float64)[places] = found
+
+    shard.map(visit)
+
+
+def label_and_tally(
+    shard: Shard, space: Space, mixture: Mixture, guesses: np.ndarray, outlier_rate: float = 0.0
+) -> Tally:
+    """Collective. Label every row, sum up the clusters and sample the outliers, in one pass.
+
+    `guesses` are rows near the centres; squares are summed about them, so that little cancels.
+    """
+    k, d = guesses.shape
+    row_format, weight_format = shard.survey.row_format(), shard.survey.weight_format()
+    layout = [row_format.zeros(k, d), weight_format.zeros(k, 1), Bins.zeros(), np.zeros(k + 1)]
+    ends = np.cumsum([part.size for part in layout])
+    key = stream_key(shard.options.seed, "clubs outliers")
+    drawn: list[Draw] = []
+
+    def parts_of(flat: np.ndarray) -> list[np.ndarray]:
+        parts = zip(np.split(flat, ends[:-1]), layout, strict=True)
+        return [part.reshape(like.shape) for part, like in parts]
+
+    def visit(block: Block, flat: np.ndarray) -> None:
+        row_sums, weight_sums, squares, sizes = parts_of(flat)
+        for places, rows in batches(block):
+            labels, weights = mixture.label(space.points_of(rows))[0], block.weights[places]
+            block.labels[places] = labels
+            if k:
+                row_format.add(row_sums, rows, weights, labels)
+                costs = own_costs(rows, np.maximum(labels, 0), guesses, METRICS["euclidean"])
+                Bins.add(squares, costs, weights, np.minimum(labels, 0))
+        sizes += np.bincount(block.labels + 1, minlength=k + 1)
+        if shard.weighted:
+            weight_format.add(weight_sums, block.weights[:, None], labels=block.labels)
+        if outlier_rate:
+            chosen = pick(block, key, outlier_rate, np.flatnonzero(block.labels < 0))
+            drawn.append(draw_of(block, chosen, space.points_of(block.take(chosen))))
+
+    flat = shard.sum(lambda: np.zeros(ends[-1], np.int64), visit)
+    row_sums, weight_sums, squares, sizes = parts_of(flat)
+    sizes = sizes[1:].copy()
+    masses = weight_format.to_floats(weight_sums) if shard.weighted else sizes[:, None]
+    centers = np.divide(
+        row_format.to_floats(row_sums), masses, out=guesses.copy(), where=masses > 0
+    )
+    inertia = Bins.to_floats(squares)[0] - (masses * np.square(centers - guesses)).sum()
+    return Tally(sizes, centers, max(float(inertia), 0.0), Draw.join(drawn, space.width))

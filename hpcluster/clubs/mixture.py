@@ -1,0 +1,140 @@
+"""Gaussian pieces over even noise: the rule that gives points to pieces, for both rule sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.clubs.pieces import Pieces, diagonals
+from hpcluster.kernels import clubs_assign
+from hpcluster.shard import Block, Shard
+
+REACH = 6.0  # a piece whose log density is further below the highest gets no share
+
+
+class Shares(NamedTuple):
+    """Who owns each point; owner k is the noise. Only the first counts[i] entries of row i hold."""
+
+    owners: np.ndarray
+    shares: np.ndarray
+    counts: np.ndarray
+
+
+@dataclass
+class Mixture:
+    """A piece's log density at x is offset - |whitener (x - mean)|² / 2."""
+
+    means: np.ndarray  # (k, r)
+    whiteners: np.ndarray  # (k, r, r), lower triangular
+    full: np.ndarray  # (k,) bool; otherwise the whitener is diagonal
+    offsets: np.ndarray
+    clusters: np.ndarray  # (k,) each piece's label; -1 for a piece of the background
+    noise_level: float  # the log density of the noise
+    noise_label: int = -1  # 0 where the data has no structure, and so no outliers
+
+    @property
+    def gaussians(self) -> clubs_assign.Gaussians:
+        return clubs_assign.Gaussians(self.means, self.whiteners, self.full, self.offsets)
+
+    @property
+    def n_clusters(self) -> int:
+        return len(np.unique(self.clusters[self.clusters >= 0]))
+
+    def label(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's label, and its outlier score, which is positive for an outlier."""
+        labels, scores = np.empty(len(points), np.int32), np.empty(len(points))
+        noise = float(self.noise_level), int(self.noise_label)
+        clubs_assign.label_points(points, self.gaussians, self.clusters, *noise, labels, scores)
+        return labels, scores
+
+    def share(self, points: np.ndarray, reach: float = REACH) -> tuple[Shares, np.ndarray]:
+        """Each point's owners, and the log density of the strongest."""
+        shape = len(points), clubs_assign.MOST_OWNERS
+        shares = Shares(np.empty(shape, np.int16), np.zeros(shape), np.empty(len(points), np.int8))
+        peaks = np.empty(len(points))
+        level = float(self.noise_level)
+        clubs_assign.share_points(points, self.gaussians, level, reach, *shares, peaks)
+        return shares, peaks
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        shares, peaks = self.share(points)
+        return np.asarray(peaks - np.log(shares.shares.max(axis=1)))
+
+    def inverse_deviations(self) -> np.ndarray:
+        """One over each piece's standard deviation on each axis."""
+        scales = diagonals(self.whiteners).copy()
+        whiteners = self.whiteners[self.full]
+        factors = np.zeros_like(whiteners)  # their inverses, by forward substitution
+        for row in range(whiteners.shape[1] if len(whiteners) else 0):
+            factors[:, row] = -(whiteners[:, row, :row, None] * factors[:, :row]).sum(axis=1)
+            factors[:, row, row] = 1.0
+            factors[:, row] /= whiteners[:, row, row, None]
+        scales[self.full] = 1 / np.sqrt(np.square(factors).sum(axis=2))
+        return scales
+
+    def subset(self, chosen: np.ndarray) -> Mixture:
+        means, whiteners, full, offsets = (values[chosen] for values in self.gaussians)
+        return Mixture(
+            means,
+            whiteners,
+            full,
+            offsets,
+            self.clusters[chosen],
+            self.noise_level,
+            self.noise_label,
+        )
+
+    def joined_by(self, extra: Mixture) -> Mixture:
+        """With more clusters, over the same noise."""
+        pairs = zip(self.gaussians, extra.gaussians, strict=True)
+        means, whiteners, full, offsets = map(np.concatenate, pairs)
+        clusters = np.append(self.clusters, extra.clusters + self.clusters.max(initial=-1) + 1)
+        return Mixture(means, whiteners, full, offsets, clusters, self.noise_level)
+
+
+class Assignment(NamedTuple):
+    """What one pass gave to each piece."""
+
+    pieces: Pieces
+    noise: float
+    # (k + 1, k + 1), the noise last: the entropy lost by joining two; the diagonal is each one's.
+    overlaps: np.ndarray
+
+
+Batches = Callable[[Block], Iterator[tuple[np.ndarray, np.ndarray]]]
+
+
+def assign(
+    shard: Shard, batches: Batches, unit: float, mixture: Mixture, reach: float, overlap: bool
+) -> Assignment:
+    """Collective. Share the (points, weights) of each block's batches; a weight of 1 is `unit`.
+
+    Pieces that get nothing have a count of 0. The pieces are numbered from 0.
+    """
+    k, r = mixture.means.shape
+    shape = (k + 1, r + 1, r + 1 + -(r + 1) % clubs_assign.WIDTH)
+    size, side = int(np.prod(shape)), (k + 1) * overlap
+    # In units of each piece's own spread, a fixed point keeps its precision at any scale.
+    scales = mixture.inverse_deviations()
+
+    def add(block: Block, sums: np.ndarray) -> None:
+        moments, overlaps = sums[:size].reshape(shape), sums[size:].reshape(side, side)
+        for points, weights in batches(block):
+            shares, _ = mixture.share(points, reach)
+            clubs_assign.add_moments(points, weights, *shares, mixture.means, scales, moments)
+            if overlap:
+                clubs_assign.add_overlaps(weights, *shares, overlaps)
+
+    sums = shard.sum(lambda: np.zeros(size + side * side, np.int64), add) / unit
+    moments, overlaps = sums[:size].reshape(shape), sums[size:].reshape(side, side)
+    counts, totals, products = moments[:k, r, r], moments[:k, r, :r], moments[:k, :r, :r]
+    shifts = totals / np.maximum(counts, 1e-9)[:, None]
+    scatters = np.where(np.tri(r, dtype=bool), products, products.transpose(0, 2, 1))
+    scatters -= totals[:, :, None] * shifts[:, None, :]
+    scatters /= scales[:, :, None] * scales[:, None, :]
+    pieces = Pieces(np.arange(k), counts.copy(), mixture.means + shifts / scales, scatters)
+    overlaps = overlaps + overlaps.T - np.diag(np.diag(overlaps))
+    return Assignment(pieces, float(moments[k, r, r]), overlaps)

@@ -1,0 +1,120 @@
+"""The default's moves between passes: merge, drop and halve. They see summaries alone.
+
+A merge or a drop is made only if it raises a lower bound on the penalised log likelihood.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hpcluster.clubs.divide import MOST_PIECES
+from hpcluster.clubs.mixture import Assignment
+from hpcluster.clubs.pieces import Pieces, Shapes, fit_shapes
+from hpcluster.clubs.sample import Frame
+from hpcluster.clubs.tree import DROPPED, HALVED, MERGED, History
+
+LEAST_ROWS = 3.0  # of a piece
+_NEIGHBOURS = 3
+_LEAST_HALVED = 16
+
+
+def merge_and_drop(
+    found: Assignment, frame: Frame, history: History, caution: float, noisy: bool
+) -> tuple[Pieces, float]:
+    """Merge disjoint pairs, and give thin pieces to the noise. Returns the pieces and the noise."""
+    pieces, least = found.pieces, frame.least_variance
+    counts, numbers, typical = pieces.counts, pieces.numbers, pieces.typical_variance(least)
+    shapes = fit_shapes(pieces, typical, least)
+    first, second = _candidates(pieces, found.overlaps[:-1, :-1], typical)
+    unions = pieces.merged(first, second)
+    gains = fit_shapes(unions, typical, least).scores - shapes.scores[first] - shapes.scores[second]
+    gains -= caution * found.overlaps[first, second]
+    best = np.zeros(len(pieces))
+    np.maximum.at(best, np.append(first, second), np.tile(gains, 2))
+
+    dropped, gain = _to_drop(found, shapes, (best > 0) | (caution < 1), frame.log_volume)
+    dropped = dropped[: len(dropped) * noisy]
+    history.add(DROPPED, -1, pieces.numbers[dropped], gain)
+    hosts = np.arange(len(pieces))
+    hosts[dropped] = -1
+    taken = np.zeros(len(pieces))
+    for pair in np.argsort(-gains, kind="stable")[: int((gains > 0).sum())]:
+        host, guest = first[pair], second[pair]
+        free = hosts[host] == host and hosts[guest] == guest and not taken[guest]
+        # Gains add up only while the host changes little.
+        roomy = not taken[host] or taken[host] + counts[guest] < counts[host] / 2
+        # A second choice for both is often across a valley.
+        if free and roomy and gains[pair] >= min(best[host], best[guest]):
+            hosts[guest] = host
+            taken[host] += counts[guest]
+            history.add(MERGED, numbers[host], numbers[[guest]], gains[pair])
+    kept, groups = np.unique(np.append(hosts, -1), return_inverse=True)
+    merged = pieces.pooled(groups[:-1] - 1, len(kept) - 1)
+    merged.numbers = numbers[kept[1:]]
+    return merged, found.noise + float(counts[dropped].sum())
+
+
+def _candidates(pieces: Pieces, overlaps: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Each piece with those that it overlaps most, and with the nearest. The larger is first."""
+    k = len(pieces)
+    distances = np.zeros((k, k))
+    for values in (pieces.means / np.sqrt(typical)).T:
+        distances += np.square(values[:, None] - values)
+    paired = strongest(overlaps, _NEIGHBOURS) & (overlaps > 0) | strongest(-distances, 2)
+    pairs = np.argwhere(np.triu(paired | paired.T)).T
+    return np.where(pieces.counts[pairs[0]] >= pieces.counts[pairs[1]], pairs, pairs[::-1])
+
+
+def strongest(affinities: np.ndarray, count: int) -> np.ndarray:
+    """Flags the `count` greatest entries of each row, off the diagonal."""
+    left, each = affinities.copy(), np.arange(len(affinities))
+    left[each, each] = -np.inf
+    flags = np.zeros(left.shape, bool)
+    for _ in range(min(count, len(left) - 1)):
+        best = left.argmax(axis=1)
+        flags[each, best], left[each, best] = True, -np.inf
+    return flags
+
+
+def _to_drop(
+    found: Assignment, shapes: Shapes, may_merge: np.ndarray, log_volume: float
+) -> tuple[np.ndarray, float]:
+    """The thinnest pieces, as far as even noise explains them better, and the gain.
+
+    A piece pays for its parameters, and for being one of the many places where a clump could
+    arise by chance; but not while it may yet merge, and so share that cost.
+    """
+    counts, overlaps = found.pieces.counts, found.overlaps
+    r = found.pieces.means.shape[1]
+    costs = shapes.penalties + np.maximum(log_volume + shapes.log_peaks - r / 2, 0)
+    values = shapes.likelihoods - np.where(may_merge, 0, costs)
+    order = np.argsort(values / counts, kind="stable")
+    joined = np.append(len(counts), order)
+    overlaps = overlaps[np.ix_(joined, joined)]
+    # Both are upper bounds on the entropy that is lost when a prefix joins the noise.
+    lost = np.minimum(np.tril(overlaps, -1).sum(axis=1).cumsum(), np.diag(overlaps).cumsum())
+    noise = max(found.noise, 1e-9) + np.append(0, counts[order].cumsum())
+    totals = noise * (np.log(noise) - log_volume) - np.append(0, values[order].cumsum()) - lost
+    return order[: totals.argmax()], float(totals.max() - totals[0])
+
+
+def halve(pieces: Pieces, units: np.ndarray, history: History, n_blocks: int) -> Pieces:
+    """Split the pieces across their longest direction, measured in `units` on each axis.
+
+    This repairs cuts that were missed, and lets a piece that straddles two clusters join both.
+    """
+    largest = np.argsort(-pieces.counts, kind="stable")[: max(MOST_PIECES - len(pieces), 0)]
+    chosen = np.zeros(len(pieces), bool)
+    chosen[largest] = pieces.counts[largest] >= _LEAST_HALVED
+    whole, units = pieces[chosen], np.broadcast_to(units, pieces.means.shape)[chosen]
+    lengths, directions = np.linalg.eigh(whole.scatters / (units[:, :, None] * units[:, None, :]))
+    reach = np.sqrt(2 / math.pi * np.maximum(lengths[:, -1], 0) / whole.counts)
+    shifts = reach[:, None] * directions[:, :, -1] * units
+    between = whole.counts[:, None, None] * shifts[:, :, None] * shifts[:, None, :]
+    counts, scatters = whole.counts / 2, (whole.scatters - between) / 2
+    numbers = history.unused_numbers(len(whole), n_blocks)
+    history.add(HALVED, whole.numbers, numbers)
+    lower = Pieces(whole.numbers, counts, whole.means - shifts, scatters)
+    return pieces[~chosen] + lower + Pieces(numbers, counts, whole.means + shifts, scatters)

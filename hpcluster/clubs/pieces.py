@@ -1,0 +1,145 @@
+"""Pieces of the data as summaries: a count, a mean and a scatter matrix each."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.kernels import clubs_assign
+
+PEN = 1
+EXTRA = 2
+_PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
+_LOG_2PI = math.log(2 * math.pi)
+
+
+@dataclass
+class Pieces:
+    numbers: np.ndarray  # as `History` names them
+    counts: np.ndarray  # (k,)
+    means: np.ndarray  # (k, r)
+    scatters: np.ndarray  # (k, r, r), about the means
+
+    @classmethod
+    def from_variances(
+        cls, numbers: np.ndarray, counts: np.ndarray, means: np.ndarray, variances: np.ndarray
+    ) -> Pieces:
+        return cls(numbers, counts, means, diagonal_matrices(variances * counts[:, None]))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, chosen: np.ndarray) -> Pieces:
+        return Pieces(*(values[chosen] for values in vars(self).values()))
+
+    def __add__(self, more: Pieces) -> Pieces:
+        return Pieces(
+            *map(np.concatenate, zip(vars(self).values(), vars(more).values(), strict=True))
+        )
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.maximum(diagonals(self.scatters), 0) / self.counts[:, None]
+
+    def merged(self, first: np.ndarray, second: np.ndarray) -> Pieces:
+        """The unions of pairs, under the first piece's number."""
+        counts = self.counts[first] + self.counts[second]
+        share = self.counts[second] / counts
+        delta = self.means[second] - self.means[first]
+        weighted = delta * (self.counts[first] * share)[:, None]
+        scatters = self.scatters[first] + self.scatters[second]
+        scatters += weighted[:, :, None] * delta[:, None, :]
+        return Pieces(
+            self.numbers[first], counts, self.means[first] + share[:, None] * delta, scatters
+        )
+
+    def pooled(self, groups: np.ndarray, n_groups: int) -> Pieces:
+        """The union of each group, numbered as the groups are. Group -1 is left out."""
+        members, groups = self[groups >= 0], groups[groups >= 0]
+        counts = np.bincount(groups, members.counts, n_groups).astype(float)
+        means = np.zeros((n_groups, self.means.shape[1]))
+        np.add.at(means, groups, members.means * (members.counts / counts[groups])[:, None])
+        delta = members.means - means[groups]
+        between = members.counts[:, None, None] * delta[:, :, None] * delta[:, None, :]
+        scatters = np.zeros((n_groups, *self.scatters.shape[1:]))
+        np.add.at(scatters, groups, members.scatters + between)
+        return Pieces(np.arange(n_groups), counts, means, scatters)
+
+    def typical_variance(self, least: np.ndarray) -> np.ndarray:
+        """On each axis, the median over rows: pieces of noise are many, but small."""
+        if not len(self):
+            return least
+        variances = self.variances + least
+        order = np.argsort(variances, axis=0, kind="stable")
+        middle = (self.counts[order].cumsum(axis=0) < self.counts.sum() / 2).sum(axis=0)
+        axes = np.arange(len(least))
+        return np.asarray(variances[order[middle, axes], axes])
+
+
+class Shapes(NamedTuple):
+    """The Gaussian that describes each piece best for its number of parameters."""
+
+    covariances: np.ndarray  # (k, r, r)
+    whiteners: np.ndarray
+    full: np.ndarray  # bool; otherwise diagonal
+    log_peaks: np.ndarray  # the log density at the mean, for a total mass of 1
+    likelihoods: np.ndarray  # the log likelihood of the piece's rows, with N log N for its share
+    penalties: np.ndarray  # the Bayesian information criterion's
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.asarray(self.likelihoods - self.penalties)
+
+
+def fit_shapes(pieces: Pieces, typical: np.ndarray, least: np.ndarray) -> Shapes:
+    """Choose among a multiple of the typical variances, free variances, and a full covariance.
+
+    Each is shrunk towards the one before, at the piece's own scale, so a tight cluster among
+    broad ones stays tight.
+    """
+    counts, r = pieces.counts, len(least)
+    n, variances = counts[:, None], pieces.variances + least
+    ratios = variances / typical
+    scaled = typical * (n * ratios.mean(axis=1, keepdims=True) + 0.5) / (n + 0.5)
+    usual = typical * (n * np.sort(ratios, axis=1)[:, r // 2, None] + 0.5) / (n + 0.5)
+    free = (n * variances + _PRIOR_ROWS * usual) / (n + _PRIOR_ROWS)
+    simple = np.stack([scaled, free]) + least
+    log_determinants = np.log(simple).sum(axis=2)
+    spreads = (variances / simple).sum(axis=2)
+
+    prior = _PRIOR_ROWS * simple[1]
+    covariances = pieces.scatters + diagonal_matrices(2 * n * least + prior)
+    covariances /= (counts + _PRIOR_ROWS)[:, None, None]
+    whiteners = np.zeros_like(covariances)
+    clubs_assign.whiten(covariances, whiteners)
+    precisions = np.einsum("kab,kab->kb", whiteners, whiteners)
+    spread = ((counts + _PRIOR_ROWS) * r - (precisions * (prior + n * least)).sum(axis=1)) / counts
+    log_determinant = -2 * np.log(diagonals(whiteners)).sum(axis=1)
+
+    log_peaks = -0.5 * (np.vstack([log_determinants, log_determinant]) + r * _LOG_2PI)
+    likelihoods = counts * (np.log(counts) + log_peaks - 0.5 * np.vstack([spreads, spread]))
+    n_parameters = np.array([r + 2, 2 * r + 1, r * (r + 3) / 2 + 1])
+    penalties = 0.5 * n_parameters[:, None] * (PEN * np.log1p(counts) + EXTRA)
+    scores = likelihoods - penalties
+    scores[2, (counts <= 2 * r) | (r == 1)] = -np.inf
+    kind, each = scores.argmax(axis=0), np.arange(len(pieces))
+    full = kind == 2
+    diagonal = simple[kind[~full], each[~full]]
+    covariances[~full] = diagonal_matrices(diagonal)
+    whiteners[~full] = diagonal_matrices(diagonal**-0.5)
+    chosen = (values[kind, each] for values in (log_peaks, likelihoods, penalties))
+    return Shapes(covariances, whiteners, full, *chosen)
+
+
+def diagonals(matrices: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrices, axis1=1, axis2=2)
+
+
+def diagonal_matrices(values: np.ndarray) -> np.ndarray:
+    k, r = values.shape
+    matrices = np.zeros((k, r * r))
+    matrices[:, :: r + 1] = values
+    return matrices.reshape(k, r, r)

@@ -1,0 +1,139 @@
+"""The axes on which rows are clustered: their informative columns, or principal axes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcluster.clubs.sample import Sample
+from hpcluster.kernels import clubs_rows
+from hpcluster.shard import Block
+from hpcluster.source import Csr, Rows, densify
+
+MOST_AXES = 32
+_STEPS = 2.0**17  # of the widest column; products of such integers add exactly in float64
+
+
+@dataclass
+class Space:
+    """Points are rows[:, columns] × scale. If there are `axes`, they are then projected.
+
+    Projected points get one more coordinate, the log of their squared distance from the axes'
+    span, so that a row which is odd only in the other directions still stands out.
+    """
+
+    columns: np.ndarray
+    scale: float  # a power of two, so that squares neither overflow nor vanish
+    origin: np.ndarray  # (d,) the middle of the data, in the rows' units
+    axes: np.ndarray  # (len(columns), r) orthonormal, or empty
+    floor: float  # the least squared distance that counts
+
+    @property
+    def projected(self) -> bool:
+        return self.axes.size > 0
+
+    @property
+    def width(self) -> int:
+        return self.axes.shape[1] + 1 if self.projected else len(self.columns)
+
+    @property
+    def units(self) -> np.ndarray:
+        """What turns each coordinate into the rows' units."""
+        units = np.full(self.width, 1 / self.scale)
+        if self.projected:
+            units[-1] = 1.0
+        return units
+
+    def points_of(self, rows: Rows) -> np.ndarray:
+        values = np.empty((rows.shape[0], len(self.columns)))
+        dense = densify(rows) if isinstance(rows, Csr) else rows
+        clubs_rows.select(dense, self.columns, self.scale, values)
+        if not self.projected:
+            return values
+        points = np.empty((len(values), self.width))
+        axes = np.pad(self.axes, ((0, 0), (0, -self.axes.shape[1] % clubs_rows.WIDTH)))
+        clubs_rows.project(values, self.origin[self.columns] * self.scale, axes, self.floor, points)
+        return points
+
+    def sample_of(self, rows: Sample) -> Sample:
+        """Collective."""
+        return Sample(rows.draw._replace(points=self.points_of(rows.draw.points)), rows.parent)
+
+    def rows_near(self, points: np.ndarray) -> np.ndarray:
+        """Rows that map to about these points."""
+        rows = np.tile(self.origin, (len(points), 1))
+        if self.projected:
+            rows[:, self.columns] += np.einsum("pa,ca->pc", points[:, :-1], self.axes) / self.scale
+        else:
+            rows[:, self.columns] = points / self.scale
+        return rows
+
+
+def find_space(rows: Sample) -> Space:
+    """Collective. Drop constant and dependent columns, and project if over 32 remain."""
+    low, high = rows.fence()
+    origin, width = (low + high) / 2, high - low
+    varying = np.flatnonzero(width > 0)
+    scale = math.ldexp(1.0, -max(math.frexp(width.max())[1], -1000))
+    no_axes = np.empty((0, 0))
+    if len(varying) <= 1:
+        return Space(varying if len(varying) else np.zeros(1, np.int64), scale, origin, no_axes, 0)
+    sums = _grid_products(rows, varying, low, high)
+
+    def decide() -> Space:
+        mean = sums[-1, :-1] / sums[-1, -1]
+        covariance = sums[:-1, :-1] / sums[-1, -1] - np.outer(mean, mean)
+        if len(varying) <= MOST_AXES:
+            return Space(varying[_independent(covariance)], scale, origin, no_axes, 0.0)
+        step = width[varying] * scale / _STEPS
+        origin[varying] += mean * step / scale
+        covariance *= np.outer(step, step)
+        floor = 1e-6 * max(float(np.trace(covariance)), 1e-6)
+        return Space(varying, scale, origin, _principal_axes(covariance, rows.n_points), floor)
+
+    return rows.group.on_root(decide)
+
+
+def _grid_products(
+    rows: Sample, columns: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Collective. Σ g gᵀ for g = (the point on an integer grid, 1): exact, and so order-free."""
+    low, high = low[columns], high[columns]
+
+    def add(block: Block, sums: np.ndarray) -> None:
+        cells = np.ones((block.n_rows, len(columns) + 1))
+        shares = (np.clip(block.rows[:, columns], low, high) - low) / (high - low)
+        cells[:, :-1] = np.rint((shares - 0.5) * _STEPS)
+        sums += (cells.T @ cells).astype(np.int64)
+
+    return rows.shard.sum(lambda: np.zeros((len(columns) + 1,) * 2, np.int64), add)
+
+
+def _independent(covariance: np.ndarray) -> np.ndarray:
+    """The columns that earlier ones do not determine, to within the grid's rounding."""
+    left, kept = covariance.copy(), []
+    for column in range(len(left)):
+        if not kept or left[column, column] > min(16.0, 1e-4 * covariance[column, column]):
+            kept.append(column)
+            left -= np.outer(left[column], left[column]) / max(left[column, column], 1e-9)
+    return np.array(kept)
+
+
+def _principal_axes(covariance: np.ndarray, n_points: int) -> np.ndarray:
+    """The axes that stand out from noise, and as many more as the points can pay for.
+
+    The threshold is Gavish and Donoho's, a multiple of the median singular value.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # LAPACK's bits depend on its threads
+        variances, axes = np.linalg.eigh(covariance)
+    rank = min(len(variances), n_points - 1)
+    variances = variances[::-1][:rank]
+    aspect = rank / max(len(covariance), n_points)
+    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], aspect) ** 2 * np.median(variances)
+    count = max(int((variances > threshold).sum()), n_points // 1024, 2)
+    real = int((variances > 1e-8 * variances[0]).sum())
+    return np.ascontiguousarray(axes[:, ::-1][:, : max(1, min(count, real, MOST_AXES - 1))])

@@ -1,0 +1,122 @@
+"""The blocks that dividing makes, and the record of what then became of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hpcluster.kernels import clubs_blocks
+
+MERGED, HALVED, DROPPED, LINKED = range(4)
+
+
+@dataclass
+class Blocks:
+    """A tree of boxes, cut across the axes. A block's children are numbered consecutively."""
+
+    parent: np.ndarray  # -1 for a root
+    axis: np.ndarray  # on which the block is cut; -1 for a leaf
+    first_child: np.ndarray
+    limit: np.ndarray  # on its parent's axis, the block holds values below this; NaN for the last
+    size: np.ndarray
+    low: np.ndarray  # (b, r)
+    high: np.ndarray
+
+    @classmethod
+    def root(cls, low: np.ndarray, high: np.ndarray) -> Blocks:
+        none = np.full((3, 1), -1)
+        return cls(*none, np.full(1, np.nan), np.zeros(1), np.array([low]), np.array([high]))
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def cut(self, cuts: list[tuple[int, int, np.ndarray]]) -> np.ndarray:
+        """Cut each (block, axis, ascending positions), and return the new blocks' numbers."""
+        start = len(self)
+        if not cuts:
+            return np.arange(0)
+        blocks, axes, positions = zip(*cuts, strict=True)
+        counts = np.array([len(places) + 1 for places in positions])
+        self.axis[list(blocks)] = axes
+        self.first_child[list(blocks)] = start + np.cumsum(counts) - counts
+        parent, axis = np.repeat(blocks, counts), np.repeat(axes, counts)
+        limit = np.concatenate([np.append(places, np.nan) for places in positions])
+        low, high, new = self.low[parent], self.high[parent], np.arange(len(parent))
+        low[new, axis] = np.fmax(low[new, axis], np.roll(limit, 1))
+        high[new, axis] = np.fmin(high[new, axis], limit)
+        leaves = np.full(len(new), -1)
+        self._extend(Blocks(parent, leaves, leaves, limit, np.zeros(len(new)), low, high))
+        return start + new
+
+    def grafted(self, other: Blocks) -> Blocks:
+        """With another tree, numbered after this one."""
+        parent = np.where(other.parent < 0, -1, other.parent + len(self))
+        first_child = np.where(other.axis < 0, -1, other.first_child + len(self))
+        both = replace(self)
+        both._extend(replace(other, parent=parent, first_child=first_child))
+        return both
+
+    def route(self, points: np.ndarray, blocks: np.ndarray) -> None:
+        """Move each point's entry in `blocks` down to its leaf."""
+        clubs_blocks.route(points, self.axis, self.first_child, self.limit, blocks)
+
+    def slots(self, blocks: np.ndarray) -> np.ndarray:
+        """Each block's place in `blocks`, or -1."""
+        slots = np.full(len(self), -1, np.int32)
+        slots[blocks] = np.arange(len(blocks))
+        return slots
+
+    def _extend(self, more: Blocks) -> None:
+        for name, values in vars(more).items():
+            setattr(self, name, np.concatenate([getattr(self, name), values]))
+
+
+def _no_numbers() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass
+class History:
+    """Events between pieces, in order. A piece has its leaf's number, or a later one."""
+
+    kind: np.ndarray = field(default_factory=_no_numbers)
+    kept: np.ndarray = field(default_factory=_no_numbers)  # -1 for the noise
+    other: np.ndarray = field(default_factory=_no_numbers)
+    gain: np.ndarray = field(default_factory=lambda: np.empty(0))  # by the rule that decided
+
+    def add(
+        self,
+        kind: np.ndarray | int,
+        kept: np.ndarray | int,
+        other: np.ndarray,
+        gain: np.ndarray | float = 0.0,
+    ) -> None:
+        for name, values in zip(vars(self), (kind, kept, other, gain), strict=True):
+            old = getattr(self, name)
+            setattr(
+                self, name, np.append(old, np.broadcast_to(values, len(other))).astype(old.dtype)
+            )
+
+    def unused_numbers(self, count: int, n_blocks: int) -> np.ndarray:
+        return np.arange(count) + max(n_blocks, self.other.max(initial=0) + 1)
+
+    def without_undone_halvings(self) -> History:
+        """Less each halving that the next event of both its halves undid."""
+        latest: dict[int, int] = {}
+        keep = np.ones(len(self.kind), bool)
+        for at, (kind, kept, other) in enumerate(
+            zip(self.kind, self.kept, self.other, strict=True)
+        ):
+            before = latest.get(other, -1)
+            if kind == MERGED and before == latest.get(kept) and self.kind[before] == HALVED:
+                keep[[before, at]] = False
+            latest[kept] = latest[other] = at
+        return History(*(values[keep] for values in vars(self).values()))
+
+    def fates(self, n_blocks: int, pieces: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+        """The cluster that each block's piece ended in, given the final pieces' clusters."""
+        fate = dict(zip(pieces.tolist(), clusters.tolist(), strict=True))
+        for at in np.flatnonzero(self.kind == MERGED)[::-1]:
+            fate[int(self.other[at])] = fate.get(int(self.kept[at]), -1)
+        return np.array([fate.get(block, -1) for block in range(n_blocks)], np.int32)
