@@ -1,0 +1,170 @@
+"""The published first phase: cut the most spread block, while the Calinski-Harabasz index allows.
+
+Every queued block is examined sooner or later, so one pass serves as many of them as fit.
+"""
+
+from __future__ import annotations
+
+import functools
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.clubs.labeling import batches
+from hpcluster.clubs.pieces import Pieces
+from hpcluster.clubs.sample import Frame
+from hpcluster.clubs.space import Space
+from hpcluster.clubs.tree import Blocks
+from hpcluster.kernels import clubs_blocks
+from hpcluster.shard import Block, Shard
+
+N_CELLS = 2000  # on each axis
+_MOST_BLOCKS = 4096
+_MARGINAL_BYTES = 24 << 20  # for each thread, in one pass
+
+
+class Rows:
+    """All of a shard's rows as points. Each weighs a whole number, of which `unit` is one row."""
+
+    def __init__(self, shard: Shard, space: Space, mass: float) -> None:
+        self.shard, self.space = shard, space
+        self._heaviest = 2.0 ** min(16, 35 - shard.n_samples.bit_length())
+        self.unit = self._heaviest * mass / shard.survey.largest_weight
+
+    def weights(self, block: Block, places: slice | np.ndarray, count: int) -> np.ndarray:
+        if not len(block.weights):
+            return np.full(count, self._heaviest)
+        return np.ceil(block.weights[places] / self.shard.survey.largest_weight * self._heaviest)
+
+    def within(
+        self, block: Block, blocks: Blocks, wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The points, weights and slots of the rows that may lie in the wanted leaves.
+
+        Each row remembers how far down the tree it has come, so the others are not touched.
+        """
+        above, slots = np.zeros(len(blocks), bool), blocks.slots(wanted)
+        while len(wanted):
+            above[wanted] = True
+            wanted = blocks.parent[wanted[wanted > 0]]
+        reached = block.state("block", np.int16)
+        for span, rows in batches(block):
+            places = np.flatnonzero(above[reached[span]])
+            points = self.space.points_of(rows.take(places, axis=0))
+            places += span.start
+            leaves = reached[places].astype(np.int32)
+            blocks.route(points, leaves)
+            reached[places] = leaves
+            yield points, self.weights(block, places, len(places)), slots[leaves]
+
+
+class Examined(NamedTuple):
+    """What a block's marginals say."""
+
+    piece: Pieces
+    squares: float  # its within sum of squares
+    axis: int  # of the best cut
+    position: float
+    gain: float  # what that cut takes off `squares`
+    sides: np.ndarray  # the two sides' sums of squares
+    has_valley: bool
+
+
+def calinski_harabasz(total: float, within: float, k: int, n: float) -> float:
+    return (total - within) / (k - 1) / max(within, 1e-12 * total) * (n - k) if k > 1 else 0.0
+
+
+def divide(rows: Rows, frame: Frame) -> tuple[Blocks, Pieces]:
+    """Collective. The tree of blocks, and each leaf's count, mean and variances."""
+    blocks = Blocks.root(frame.low, frame.high)
+    examined = _examine(rows, frame, blocks, [0])
+    total, n = examined[0].squares, examined[0].piece.counts[0]
+    queue, leaves, within, k, best = [(-total, 0)], [], total, 1, 0.0
+    per_pass = max(1, _MARGINAL_BYTES // (8 * N_CELLS * len(frame.low) * (len(frame.low) + 2)))
+    while queue:
+        if queue[0][1] not in examined:
+            waiting = [block for _, block in sorted(queue) if block not in examined]
+            examined |= _examine(rows, frame, blocks, waiting[:per_pass])
+        block = heapq.heappop(queue)[1]
+        found = examined.pop(block)
+        blocks.size[block] = found.piece.counts[0]
+        index = calinski_harabasz(total, within - found.gain, k + 1, n) if found.gain else 0.0
+        accepted = (index > best and k > 1) or (index >= 0.7 * best and found.has_valley)
+        if accepted and index > 0 and len(blocks) < _MOST_BLOCKS:
+            children = blocks.cut([(block, found.axis, np.array([found.position]))])
+            for child, squares in zip(children, found.sides, strict=True):
+                heapq.heappush(queue, (-squares, int(child)))
+            within, k, best = within - found.gain, k + 1, max(best, index)
+        else:
+            leaves.append(found.piece)
+    return blocks, functools.reduce(Pieces.__add__, leaves)
+
+
+def _examine(rows: Rows, frame: Frame, blocks: Blocks, wanted: list[int]) -> dict[int, Examined]:
+    """Collective. One pass: for each axis and cell, the count, the sum and the sum of squares."""
+    r, steps = len(frame.low), frame.width / N_CELLS
+    grid = frame.low, 1 / steps, np.square(steps / steps.max())
+
+    def add(block: Block, marginals: np.ndarray) -> None:
+        for found in rows.within(block, blocks, np.array(wanted)):
+            clubs_blocks.add_marginals(*found, *grid, marginals)
+
+    marginals = rows.shard.sum(lambda: np.zeros((len(wanted), r, N_CELLS, r + 2), np.int64), add)
+    return rows.shard.group.on_root(
+        lambda: {
+            block: _read(block, counted / rows.unit, blocks, frame)
+            for block, counted in zip(wanted, marginals, strict=True)
+        }
+    )
+
+
+def _read(block: int, marginals: np.ndarray, blocks: Blocks, frame: Frame) -> Examined:
+    """Sums of squares are in units of the widest cell."""
+    r, steps = len(frame.low), frame.width / N_CELLS
+    stretch = np.square(steps / steps.max())
+    counts, below = marginals[:, :, r], marginals.cumsum(axis=1)
+    whole = below[0, -1]
+    n = max(whole[r], 1e-9)
+    mean = whole[:r] / n
+    variances = (counts * np.square(np.arange(N_CELLS) - mean[:, None])).sum(axis=1) / n
+    piece = Pieces.from_variances(
+        np.array([block]),
+        np.array([n]),
+        (frame.low + (mean + 0.5) * steps)[None],
+        ((variances + 1 / 12) * np.square(steps))[None],
+    )
+
+    n_below, n_above = below[:, :, r], below[:, -1:, r] - below[:, :, r]
+    excess = np.einsum(
+        "acb,b->ac", np.square(below[:, :, :r] - n_below[:, :, None] * mean), stretch
+    )
+    gains = np.divide(
+        excess * n, n_below * n_above, np.zeros_like(excess), where=n_below * n_above > 0
+    )
+    axis = int(gains.max(axis=1).argmax())
+    tied = np.flatnonzero(gains[axis] == gains[axis].max())
+    cell = tied[len(tied) // 2]  # the middle of an empty stretch
+    sides = np.stack([below[axis, cell], whole - below[axis, cell]])
+    squares = sides[:, r + 1] - (np.square(sides[:, :r]) * stretch).sum(axis=1) / np.maximum(
+        sides[:, r], 1e-9
+    )
+
+    edges = np.rint((np.stack([blocks.low[block], blocks.high[block]]) - frame.low) / steps).astype(
+        int
+    )
+    valley = any(_has_valley(counted[a:b]) for counted, a, b in zip(counts, *edges, strict=True))
+    position = frame.low[axis] + (cell + 1) * steps[axis]
+    total = n * float((variances * stretch).sum())
+    return Examined(piece, total, axis, position, float(gains[axis, cell]), squares, valley)
+
+
+def _has_valley(counts: np.ndarray) -> bool:
+    """A dip in the moving average, of a tenth of the mean and of one count."""
+    if len(counts) < 3:
+        return False
+    window, below = max(1, len(counts) // 10), np.append(0, counts.cumsum())
+    average = (below[window:] - below[:-window]) / window
+    rims = np.minimum(np.maximum.accumulate(average), np.maximum.accumulate(average[::-1])[::-1])
+    return bool((rims - average).max() >= max(0.1 * counts.mean(), 1.0))
