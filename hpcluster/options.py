@@ -39,6 +39,7 @@ class Options:
     n_init: int = 1
     max_iter: int = 300
     tol: float = 1e-4
+    theta: float = 0.0  # of maxmin seeding
     missing: str = "error"
     scale: str = "none"
     rules: str = "adaptive"
@@ -63,5 +64,7 @@ class Options:
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}")
         if not isinstance(self.tol, float | Real) or not 0 <= self.tol < math.inf:
             raise InputError(f"tol={self.tol!r} must be a finite number of at least 0")
+        if not isinstance(self.theta, float | Real) or not 0 <= self.theta <= 1:
+            raise InputError(f"theta={self.theta!r} must be a number from 0 to 1")
         if self.device == "cuda":
             raise InputError("GPU support is not available; leave out --device cuda")

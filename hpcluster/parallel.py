@@ -50,6 +50,9 @@ class Group:
     def max(self, values: np.ndarray) -> np.ndarray:
         return self._reduce(values, "MAX")
 
+    def union(self, bits: np.ndarray) -> np.ndarray:
+        return self._reduce(bits, "BOR")
+
     def total(self, count: int) -> int:
         return count if self.size == 1 else int(self.sum(np.array([count], np.int64))[0])
 

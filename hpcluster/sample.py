@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpcluster.randomness import stream_key
-from hpcluster.source import Csr, Rows
+from hpcluster.source import Rows, stack_rows
 
 if TYPE_CHECKING:
     from hpcluster.shard import Block, Shard
@@ -74,8 +74,4 @@ def _take(shard: Shard, numbers: np.ndarray) -> Rows:
     parts: list = [by_first[first] for first in sorted(by_first)]
     if not parts:
         return np.empty((0, shard.n_features))
-    if not shard.sparse:
-        return np.concatenate(parts)
-    lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
-    data, indices = (np.concatenate([part[field] for part in parts]) for field in (0, 1))
-    return Csr(data, indices, np.cumsum(lengths), (len(numbers), shard.n_features))
+    return stack_rows(parts)

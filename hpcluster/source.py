@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +51,21 @@ def densify(rows: Rows) -> np.ndarray:
     dense = np.zeros(rows.shape)
     dense[rows.row_of_entries(), rows.indices] = rows.data
     return dense
+
+
+def no_rows(n_features: int, dtype: np.dtype, sparse: bool) -> Rows:
+    if not sparse:
+        return np.empty((0, n_features), dtype)
+    return Csr(np.empty(0, dtype), np.empty(0, np.int32), np.zeros(1, np.int64), (0, n_features))
+
+
+def stack_rows(parts: Sequence[Any]) -> Any:
+    """One or more parts of one kind, dense or sparse, as one."""
+    if not isinstance(parts[0], Csr):
+        return np.concatenate(parts)
+    indptr = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
+    data, indices = (np.concatenate([part[field] for part in parts]) for field in (0, 1))
+    return Csr(data, indices, indptr, (len(indptr) - 1, parts[0].shape[1]))
 
 
 def working_dtype(stored: Any, sparse: bool = False) -> np.dtype:

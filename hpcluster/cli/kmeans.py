@@ -39,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{seedings}, or centres in a .npy or result file (default: parallel, k-means||)",
     )
     add_choice(group, "metric", "the distance (default: euclidean; cosine for documents)")
+    add(
+        "--theta",
+        type=float,
+        help="maxmin takes farthest rows only while they lie further out than this share of the "
+        f"distance between its first two {default_of('theta')}",
+    )
     add("--n-init", type=int, metavar="N", help=f"keep the best of N runs {default_of('n_init')}")
     add("--max-iter", type=int, metavar="N", help=f"most iterations {default_of('max_iter')}")
     add(

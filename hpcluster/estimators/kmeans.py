@@ -47,6 +47,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     copy_x, algorithm
         Accepted for scikit-learn's sake. X is never changed, and `search` does the pruning.
     metric : {"euclidean", "cosine", "manhattan", "msd"}
+    theta : float
+        "maxmin" takes farthest rows while they lie further out than this share of the distance
+        between its first two, and draws the rest as "k-means++" does.
     scale : {"none", "standard"}
         Standardise the columns. The centres come back in X's units.
     missing : {"error", "skip"}
@@ -86,6 +89,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        theta: float = 0.0,
         scale: str = "none",
         missing: str = "error",
         search: str = "auto",
@@ -96,7 +100,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.metric, self.scale, self.missing, self.search = metric, scale, missing, search
-        self.n_threads, self.comm = n_threads, comm
+        self.theta, self.n_threads, self.comm = theta, n_threads, comm
 
     def _options(self) -> dict[str, Any]:
         if self.algorithm not in ("lloyd", "elkan"):

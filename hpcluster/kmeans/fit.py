@@ -9,6 +9,7 @@ import numpy as np
 from hpcluster.errors import InputError
 from hpcluster.kmeans.lloyd import Lloyd
 from hpcluster.kmeans.nearest import assign_rows
+from hpcluster.kmeans.rules import check_combination
 from hpcluster.kmeans.seeding import seed_centers
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor, State
@@ -106,6 +107,7 @@ def _check(shard: Shard, options: Options) -> None:
     k, name, n_usable = options.n_clusters, shard.source.about.name, shard.survey.n_weighted
     if shard.n_samples and not n_usable:
         raise InputError(f"every weight of {name} is zero; there is nothing to cluster")
+    check_combination(shard, options)
     if k > n_usable:
         kind = "rows" if n_usable == shard.source.n_samples else "usable rows of positive weight"
         remedy = f"choose at most {n_usable}" if n_usable else "there is nothing to cluster"

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcluster.kmeans.draw import costliest
 from hpcluster.kmeans.nearest import own_costs, total_cost
+from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
-from hpcluster.kmeans.update import Means
 from hpcluster.metrics import METRICS
 from hpcluster.options import Options
 from hpcluster.shard import Block, Shard
@@ -23,6 +23,11 @@ class Iteration(NamedTuple):
     number: int  # from 1
     n_changed: int  # labels
     shift: float  # the centres' squared moves, summed
+
+
+def squared_moves(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """For each centre. Nothing of the centres' size is allocated."""
+    return own_costs(new, np.arange(len(new), dtype=np.int32), old, METRICS["euclidean"])
 
 
 class Lloyd:
@@ -41,7 +46,7 @@ class Lloyd:
             self._search = make_search(
                 shard, self.metric, self.centers, options.search, options.max_iter + 1
             )
-            self.means = Means(shard, self.metric, len(centers))
+            self.means = make_means(shard, self.metric, len(centers))
         shard.drop_state("labels")
 
     def __enter__(self) -> Lloyd:
@@ -60,7 +65,7 @@ class Lloyd:
             n_changed = self._assign(self.centers)
             old, self.centers = self.centers, self.means.centers(self.centers)
             repaired = self._fill_empty_clusters(_ROUNDING)
-            shift = float(np.square(self.centers - old).sum())
+            shift = float(squared_moves(old, self.centers).sum())
             self.n_iter += 1
             self.converged = not repaired and (n_changed == 0 or shift <= self._least_shift())
             yield Iteration(self.n_iter, n_changed, shift)

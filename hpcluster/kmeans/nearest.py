@@ -7,19 +7,28 @@ import numpy as np
 from hpcluster.exact import NO_LABELS, Bins
 from hpcluster.kernels import distance
 from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.sparse import search as sparse
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.shard import Block, Shard
-from hpcluster.source import Rows
+from hpcluster.source import Csr, Rows
 
 
 def own_costs(rows: Rows, labels: np.ndarray, centers: np.ndarray, metric: Metric) -> np.ndarray:
     """Each row's cost at its own centre; with `NO_LABELS`, at the first centre."""
+    if isinstance(rows, Csr):
+        return sparse.own_costs(rows, labels, centers)
     return distance.own_costs(rows, labels, centers, metric.code)
+
+
+def all_costs(rows: Rows, centers: np.ndarray, metric: Metric) -> np.ndarray:
+    if isinstance(rows, Csr):
+        return sparse.all_costs(rows, centers)
+    return distance.all_costs(rows, centers, metric.code)
 
 
 def all_distances(rows: Rows, centers: np.ndarray, metric: Metric) -> np.ndarray:
     """(n, k) distances, as users know them."""
-    return metric.distances(distance.all_costs(rows, centers, metric.code))
+    return metric.distances(all_costs(rows, centers, metric))
 
 
 def total_cost(shard: Shard, centers: np.ndarray, metric: Metric, labelled: bool = True) -> float:

@@ -11,17 +11,19 @@ from hpcluster.exact import NO_LABELS, NO_WEIGHTS, Bins
 from hpcluster.kernels import distance
 from hpcluster.kernels.draw import thin
 from hpcluster.kmeans.draw import draw
+from hpcluster.kmeans.maxmin import farthest_rows
 from hpcluster.kmeans.nearest import own_costs
+from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.sparse import seeding as sparse
 from hpcluster.kmeans.summary import best_centers
-from hpcluster.kmeans.update import Means
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.monitor import Monitor
 from hpcluster.options import Options
 from hpcluster.preparation import to_unit_length
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
-from hpcluster.source import ArraySource
+from hpcluster.source import ArraySource, no_rows, stack_rows
 
 _EUCLIDEAN = METRICS["euclidean"]
 _ROUNDS = 5
@@ -37,6 +39,10 @@ def seed_centers(shard: Shard, options: Options, start: int, monitor: Monitor) -
         centers = _random_rows(shard, k, key)
     elif options.init == "k-means++":
         centers = _greedy_rows(shard, k, key, metric, monitor)
+    elif options.init == "maxmin":
+        centers = farthest_rows(Cover(shard, metric), k, key, options.theta, monitor.listener)
+    elif shard.sparse and shard.n_features > sparse.MOST_DENSE_COLUMNS:
+        centers = sparse.searched_centers(shard, k, key, metric.unit_centers)
     else:
         centers = _searched_centers(shard, k, key, monitor)
     if len(centers) < k:
@@ -101,6 +107,8 @@ def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monito
 
     def add_gains(block: Block, bins: np.ndarray) -> None:
         owners, costs = cover.owners(block), cover.costs(block)
+        if shard.sparse:
+            return sparse.add_gains(bins, block, costs, trials)
         distance.add_gains(
             bins, block.rows, block.weights, owners, costs, trials, reach, metric.code
         )
@@ -108,7 +116,9 @@ def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monito
     with Cover(shard, metric) as cover:
         cover.add(_random_rows(shard, 1, key))
         while cover.size < k and len(trials := cover.draw(2 + int(math.log(k)), key)):
-            reach = distance.all_costs(cover.chosen, trials, metric.code) * closeness[metric.code]
+            if not shard.sparse:
+                reach = distance.all_costs(cover.chosen, trials, metric.code)
+                reach *= closeness[metric.code]
             gains = Bins.to_floats(shard.sum(lambda: Bins.zeros(len(trials)), add_gains))
             cover.add(trials[[np.argmax(gains)]])
             monitor.listener.advance("seeding", cover.size, k)
@@ -150,7 +160,7 @@ def _summarise(
         while cover.size < n_cells - _ROUNDS and len(candidates := cover.draw(count, key)):
             cover.add(candidates)
             monitor.listener.advance("seeding", cover.size, n_cells)
-        means = Means(shard, _EUCLIDEAN, cover.size)
+        means = make_means(shard, _EUCLIDEAN, cover.size)
 
         def add(block: Block) -> None:
             every = np.arange(block.n_rows, dtype=np.int32)
@@ -185,9 +195,11 @@ def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
         chances = n_kept / 2 / cost if cost else 0.0, n_kept / 2 / (weight or shard.n_samples)
         key = stream_key(key, "thin")
         parts = shard.map(keep)
-    parts = parts or [(np.empty((0, shard.n_features), shard.dtype), np.empty(0))]
-    rows, weights = map(np.concatenate, zip(*parts, strict=True))
-    counts = shard.group.gather_all(len(rows))
+    rows = stack_rows(
+        [no_rows(shard.n_features, shard.dtype, shard.sparse), *(p[0] for p in parts)]
+    )
+    weights = np.concatenate([NO_WEIGHTS, *(part[1] for part in parts)])
+    counts = shard.group.gather_all(len(weights))
     source = ArraySource(rows, weights, sum(counts[: shard.group.rank]), sum(counts))
     plain = replace(shard.options, metric="euclidean", scale="none", n_threads=shard.n_threads)
     return Shard(source, shard.group, plain)

@@ -23,14 +23,17 @@ class _Deltas:
 
 
 class Means:
-    """Each cluster's size, weight and mean, replicated. It starts with no rows."""
+    """Each cluster's size, weight and mean, replicated. It starts with no rows.
 
-    def __init__(self, shard: Shard, metric: Metric, k: int) -> None:
+    A subclass that sums the rows in its own way gives 0 for `n_columns`.
+    """
+
+    def __init__(self, shard: Shard, metric: Metric, k: int, n_columns: int | None = None) -> None:
         self._shard, self._metric = shard, metric
         self._row_format = shard.survey.row_format()
         self._weight_format = shard.survey.weight_format()
         self.sizes = np.zeros(k, np.int64)
-        self.row_limbs = self._row_format.zeros(k, shard.n_features)
+        self.row_limbs = self._row_format.zeros(k, shard.n_features if n_columns is None else 0)
         self.weight_limbs = self._weight_format.zeros(k, 1)
         self.weights = np.zeros(k)
         self._stale = np.zeros(k, bool)  # clusters whose centre is out of date
@@ -43,9 +46,7 @@ class Means:
         thread = threading.get_ident()
         deltas = self._deltas.get(thread) or self._deltas.setdefault(thread, _Deltas(self))
         sums.move_counts(deltas.counts, labels, *moves)
-        sums.move_rows(
-            deltas.rows, block.rows, block.weights, labels, *moves, self._row_format.magic
-        )
+        self._move_rows(deltas.rows, block, labels, moves)
         if self._shard.weighted:
             column, magic = block.weights.reshape(-1, 1), self._weight_format.magic
             sums.move_rows(deltas.weights, column, NO_WEIGHTS, labels, *moves, magic)
@@ -55,27 +56,19 @@ class Means:
 
         Returns how many rows moved.
         """
-        group, threads = self._shard.group, list(self._deltas.values())
-
-        def combined(name: str, like: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-            total = np.zeros((len(chosen), *like.shape[1:]), np.int64)
-            for deltas in threads:
-                sums.collect(total, getattr(deltas, name), chosen)
-            return group.sum(total)
-
         counts = np.zeros((2, len(self.sizes)), np.int64)
-        for deltas in threads:
+        for deltas in self._deltas.values():
             counts += deltas.counts
             deltas.counts.fill(0)
-        entered, left = group.sum(counts)
+        entered, left = self._shard.group.sum(counts)
         touched = np.flatnonzero(entered + left)
         if not len(touched):
             return 0
         self.sizes += entered - left
         self._stale[touched] = True
-        self.row_limbs[touched] += combined("rows", self.row_limbs, touched)
+        self._reduce_rows(touched)
         if self._shard.weighted:
-            self.weight_limbs[touched] += combined("weights", self.weight_limbs, touched)
+            self.weight_limbs[touched] += self._combined("weights", self.weight_limbs, touched)
             self.weights = self._weight_format.to_floats(self.weight_limbs)[:, 0]
         else:
             self.weights = self.sizes.astype(np.float64)
@@ -96,10 +89,24 @@ class Means:
 
     def overall_mean(self) -> np.ndarray:
         """(1, d), over all rows."""
-        limbs = self.row_limbs.sum(axis=0, keepdims=True)
-        return self._row_format.to_floats(limbs) / self.total_weight()
+        return self._row_format.to_floats(self._total_limbs()) / self.total_weight()
 
     def total_weight(self) -> float:
         if not self._shard.weighted:
             return self._shard.n_samples
         return self._weight_format.to_floats(self.weight_limbs.sum(axis=0, keepdims=True)).item()
+
+    def _move_rows(self, own: np.ndarray, block: Block, labels: np.ndarray, moves: Moves) -> None:
+        sums.move_rows(own, block.rows, block.weights, labels, *moves, self._row_format.magic)
+
+    def _reduce_rows(self, touched: np.ndarray) -> None:
+        self.row_limbs[touched] += self._combined("rows", self.row_limbs, touched)
+
+    def _total_limbs(self) -> np.ndarray:
+        return self.row_limbs.sum(axis=0, keepdims=True)
+
+    def _combined(self, name: str, like: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(chosen), *like.shape[1:]), np.int64)
+        for deltas in self._deltas.values():
+            sums.collect(total, getattr(deltas, name), chosen)
+        return self._shard.group.sum(total)

@@ -10,14 +10,17 @@ from hpcluster.kernels.distance import EUCLIDEAN
 from hpcluster.kmeans.search.bounded import BoundedSearch, bounds_per_row
 from hpcluster.kmeans.search.full import FullSearch
 from hpcluster.kmeans.search.grid import GridSearch
+from hpcluster.kmeans.sparse.search import SparseSearch
 from hpcluster.metrics import Metric
 from hpcluster.shard import Shard
 
 
 def make_search(
     shard: Shard, metric: Metric, centers: np.ndarray, name: str = "auto", n_passes: int = 1
-) -> FullSearch:
+) -> FullSearch | SparseSearch:
     """The search called `name`, or the best one for about `n_passes` over the shard."""
+    if shard.sparse:
+        return SparseSearch(shard, centers, bounded=n_passes > 1 and name != "full")
     k, d = centers.shape
     if name == "auto":
         name = "full" if n_passes == 1 or shard.n_samples < 2000 else "grid" if d < 4 else "bounds"

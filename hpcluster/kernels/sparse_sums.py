@@ -1,0 +1,123 @@
+"""Exact sums of sparse rows by cluster, as (k, d, n_limbs) accumulators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hpcluster.kernels import simd
+from hpcluster.kernels.compile import kernel
+from hpcluster.kernels.simd import get, put
+from hpcluster.kernels.sums import add_value
+from hpcluster.source import Csr
+
+
+@kernel
+def sort_moves(
+    labels: np.ndarray, moved: np.ndarray, previous: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that enter each cluster and, as ~row, those that leave; and where each list starts.
+
+    One cluster's sums stay in cache while its rows are added.
+    """
+    starts = np.zeros(k + 3, np.int64)
+    for at in range(len(moved)):
+        starts[labels[moved[at]] + 2] += 1
+        starts[previous[at] + 2] += previous[at] >= 0
+    for label in range(k + 2):
+        starts[label + 1] += starts[label]
+    listed = np.empty(starts[k + 2], np.int32)
+    for at in range(len(moved)):
+        for label, entry in ((labels[moved[at]], moved[at]), (previous[at], np.int32(~moved[at]))):
+            if label >= 0:
+                listed[starts[label + 1]] = entry
+                starts[label + 1] += 1
+    return listed, starts
+
+
+@kernel
+def move_rows(
+    limbs: np.ndarray,
+    marks: np.ndarray,
+    rows: Csr,
+    weights: np.ndarray,
+    listed: np.ndarray,
+    starts: np.ndarray,
+    clusters: tuple[int, int],
+    magic: np.ndarray,
+) -> None:
+    """Apply the sorted moves of a range of clusters.
+
+    Each sum that is touched gets its bit set in the (k, ⌈d / 64⌉) `marks`, unless that is empty.
+    """
+    flat, d, n_limbs = limbs.reshape(-1), limbs.shape[1], limbs.shape[2]
+    for label in range(clusters[0], clusters[1]):
+        for at in range(starts[label], starts[label + 1]):
+            ahead = listed[min(at + 2, len(listed) - 1)]
+            ahead = max(ahead, ~ahead)
+            for entry in range(get(rows.indptr, ahead), get(rows.indptr, ahead + 1), 8):
+                simd.prefetch(rows.data, entry)
+                simd.prefetch(rows.indices, entry)
+            row = max(listed[at], ~listed[at])
+            factor = (get(weights, row) if len(weights) else 1.0) * (1 if listed[at] >= 0 else -1)
+            for entry in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
+                column, value = get(rows.indices, entry), np.float64(get(rows.data, entry))
+                add_value(flat, (label * d + column) * n_limbs, 1, value * factor, magic)
+                if marks.size:
+                    word = label * marks.shape[1] + (column >> 6)
+                    put(marks, word, get(marks, word) | (1 << (column & 63)))
+
+
+@kernel
+def carry_marked(
+    limbs: np.ndarray, chosen: np.ndarray, marks: np.ndarray, packed: np.ndarray, outwards: bool
+) -> None:
+    """Move the marked sums of the chosen clusters out to `packed`, or add them back from it."""
+    d, n_limbs, place = limbs.shape[1], limbs.shape[2], 0
+    for which in range(len(chosen)):
+        for word in range(marks.shape[1]):
+            bits = marks[which, word]
+            while bits:
+                first = (chosen[which] * d + 64 * word + simd.lowest_bit(bits)) * n_limbs
+                bits &= bits - 1
+                for at in range(first, first + n_limbs):
+                    if outwards:
+                        put(packed, place, get(limbs, at))
+                    put(limbs, at, 0 if outwards else get(limbs, at) + get(packed, place))
+                    place += 1
+
+
+@kernel
+def renew_centers(
+    centers: np.ndarray,
+    previous: np.ndarray,
+    limbs: np.ndarray,
+    units: np.ndarray,
+    weights: np.ndarray,
+    unit_length: bool,
+    clusters: tuple[int, int],
+) -> None:
+    """Set a range of centres to their means. One of no weight, or no direction, stays as it was."""
+    d, n_limbs = limbs.shape[1], limbs.shape[2]
+    for label in range(clusters[0], clusters[1]):
+        center, length = centers[label], weights[label]
+        if length:
+            sums = limbs[label]
+            for column in range(d):
+                put(center, column, get(sums, (column + 1) * n_limbs - 1) * units[n_limbs - 1])
+            for limb in range(n_limbs - 2, -1, -1):
+                for column in range(d):
+                    value = get(sums, column * n_limbs + limb) * units[limb]
+                    put(center, column, get(center, column) + value)
+            for column in range(d):
+                put(center, column, get(center, column) / length)
+        if length and unit_length:
+            squares = simd.splat(0.0, 8)
+            for column in range(0, d, 8):
+                values = simd.load_first(center, column, min(d - column, 8), 8)
+                squares += values * values
+            length = np.sqrt(simd.total(squares))
+            for column in range(d):
+                put(center, column, get(center, column) / length)
+        if not length:
+            for column in range(d):
+                put(center, column, get(previous, label * d + column))

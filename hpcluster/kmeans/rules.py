@@ -1,0 +1,28 @@
+"""Where options meet: which go together, and which rule turns a cluster's rows into its centre."""
+
+from __future__ import annotations
+
+from hpcluster.errors import InputError
+from hpcluster.kernels.distance import EUCLIDEAN
+from hpcluster.kmeans.sparse.update import SparseMeans
+from hpcluster.kmeans.update import Means
+from hpcluster.metrics import METRICS, Metric
+from hpcluster.options import Options
+from hpcluster.shard import Shard
+
+
+def check_combination(shard: Shard, options: Options) -> None:
+    if shard.sparse and METRICS[options.metric].code != EUCLIDEAN:
+        raise InputError(
+            f"metric={options.metric!r} needs dense rows, and {shard.source.about.name} is "
+            "sparse; choose euclidean or cosine"
+        )
+    if shard.sparse and options.search == "grid":
+        raise InputError(
+            f"search='grid' needs dense rows, and {shard.source.about.name} is sparse; "
+            "choose auto, full or bounds"
+        )
+
+
+def make_means(shard: Shard, metric: Metric, k: int) -> Means:
+    return (SparseMeans if shard.sparse else Means)(shard, metric, k)
