@@ -32,7 +32,7 @@ def _convert(paths: list[Path], options: InputOptions, target: Path) -> dict[str
         stream = opened if isinstance(opened, Stream) else stream_of(opened)
         if weights is not None:
             stream = replace(stream, batches=_weighted(stream.batches, weights))
-        n_samples = write_hdf5(stream, target)
+        n_samples = write_hdf5(stream, target, lasting=True)
     notes = stream.about.notes
     if options.weights:
         notes.append("the weights are in /weights; use them with --weights weights")

@@ -191,3 +191,21 @@ def test_a_pandas_fixed_frame(read, hdf5):
     found = read(path)
     assert_array_equal(found.rows, ROWS)
     assert found.ids == list(range(0, 80, 2))
+
+
+def test_netcdf_masks_its_default_fill_value_and_plain_hdf5_does_not(read, hdf5):
+    values = {"v": np.uint16([[1, 65535], [2, 3]])}
+    assert_array_equal(read(hdf5("a.nc", values)).rows, [[1, np.nan], [2, 3]])
+    assert_array_equal(read(hdf5("a.h5", values)).rows, values["v"])
+
+
+def test_pytables_booleans_are_bit_fields(read, tmp_path):
+    stored = h5py.h5t.create(h5py.h5t.COMPOUND, 10)
+    stored.insert(b"x", 0, h5py.h5t.IEEE_F64LE)
+    stored.insert(b"flags", 8, h5py.h5t.array_create(h5py.h5t.STD_B8LE, (2,)))
+    records = np.array([(1.5, (1, 0)), (2.5, (0, 1))], [("x", "<f8"), ("flags", "u1", (2,))])
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        table = file.create_dataset("t", (2,), h5py.Datatype(stored), chunks=(1,))
+        table.id.write(h5py.h5s.ALL, h5py.h5s.ALL, records, stored)
+    assert read(path).rows.tolist() == [[1.5], [2.5]]
+    assert read(path, columns="flags").rows.tolist() == [[1, 0], [0, 1]]

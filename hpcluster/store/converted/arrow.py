@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from hpcluster.errors import InputError
 
-_TILE_BYTES = 1 << 18
 _MAX_ID_BYTES = 4096
 
 
@@ -48,16 +47,6 @@ def _view(column: pa.Array) -> np.ndarray:
     if len(column) == 0:
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
-
-
-def side_by_side(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """Columns as C-ordered rows, transposed in tiles that stay in the cache."""
-    stacked = np.stack(columns, dtype=dtype, casting="unsafe")
-    rows = np.empty(stacked.shape[::-1], dtype)
-    step = max(64, _TILE_BYTES // (len(columns) * dtype.itemsize))
-    for start in range(0, len(rows), step):
-        rows[start : start + step] = stacked[:, start : start + step].T
-    return rows
 
 
 def ids_of(column: pa.Array, origin: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from hpcluster.errors import InputError
 from hpcluster.source import Description
 from hpcluster.store.columns import Choice, choose
 from hpcluster.store.converted import cells
-from hpcluster.store.converted.arrow import ids_of, numbers_of, side_by_side, strings
+from hpcluster.store.converted.arrow import ids_of, numbers_of, strings
 from hpcluster.store.converted.dialect import WHITESPACE, Record, is_comment, records_of
 from hpcluster.store.converted.layout import Layout, find_layout
 from hpcluster.store.converted.stream import Batch, Stream, in_threads
@@ -114,7 +114,7 @@ class _Reader:
         if self._markers:
             numbers = [mask_values(values, self._markers, _FLOAT) for values in numbers]
         weights = None if self._choice.weights is None else numbers.pop()
-        rows = side_by_side(numbers, _FLOAT)
+        rows = np.stack(numbers, axis=1, dtype=_FLOAT)
         with np.errstate(all="ignore"):
             sums = np.einsum("ij->j", rows)
         batch = Batch(rows, weights, None if ids is None else ids_of(ids, str(self._path)))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from hpcluster.errors import InputError
 from hpcluster.source import Description, working_dtype
 from hpcluster.store.columns import Choice, Kind, Schema, choose, is_identifier
-from hpcluster.store.converted.arrow import ids_of, numbers_of, side_by_side, stored_type
+from hpcluster.store.converted.arrow import ids_of, numbers_of, stored_type
 from hpcluster.store.converted.stream import BATCH_BYTES, Batch, Stream, in_threads
 from hpcluster.store.direct.fields import mask_values
 from hpcluster.store.input_options import InputOptions
@@ -139,7 +139,8 @@ class _Reader:
         if whole_list and (np.diff(features) == 1).all() and not self._markers:
             rows = lists[name]
         else:
-            rows = side_by_side([numbers(c, self._dtype) for c in features.tolist()], self._dtype)
+            columns = [numbers(column, self._dtype) for column in features.tolist()]
+            rows = np.stack(columns, axis=1, dtype=self._dtype)
         return Batch(
             rows,
             None if weights is None else numbers(weights, np.dtype(float)),

@@ -77,6 +77,15 @@ def in_threads(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
             yield pending.popleft().result()
 
 
+def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The next batch is made while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
+
+
 def encode_ids(ids: np.ndarray | list[str] | None) -> np.ndarray | None:
     if ids is None or (isinstance(ids, np.ndarray) and not ids.dtype.hasobject):
         return ids

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -10,10 +13,11 @@ import numpy as np
 
 from hpcluster.errors import InputError
 from hpcluster.source import Csr, Description
-from hpcluster.store.converted.stream import Spool, Stream
+from hpcluster.store.converted.stream import Batch, Spool, Stream, read_ahead
 from hpcluster.store.direct.conventions import DESCRIPTION
 
 _CHUNK_BYTES = 1 << 20
+_CACHED_BYTES = 1 << 26
 _LASTING_CHOICES = ("na_values", "feature_axis")
 
 
@@ -53,10 +57,16 @@ class _Appender:
         )
 
 
-def write_hdf5(stream: Stream, target: Path) -> int:
-    """Write `/data` and its companions, and return the number of rows."""
+def write_hdf5(stream: Stream, target: Path, lasting: bool = False) -> int:
+    """Write `/data` and its companions, and return the number of rows.
+
+    A `lasting` file goes to the disk as it grows, where a temporary one stays in the page cache.
+    """
+    stream = replace(stream, batches=read_ahead(stream.batches))
     try:
         with h5py.File(target, "w", locking=False, rdcc_nbytes=0) as file:
+            if lasting and hasattr(os, "posix_fadvise"):
+                stream = replace(stream, batches=_flushing(stream.batches, file))
             n_samples = _write_batches(stream, file, Spool(target.parent))
             _write_description(stream.about, file)
     except (OSError, RuntimeError) as error:  # h5py raises the second when closing
@@ -65,6 +75,13 @@ def write_hdf5(stream: Stream, target: Path) -> int:
             f"choose another folder with --scratch or -o ({error})"
         ) from error
     return n_samples
+
+
+def _flushing(batches: Iterator[Batch], file: h5py.File) -> Iterator[Batch]:
+    """Linux starts to write the pages that it is told to drop, so the last sync is short."""
+    for batch in batches:
+        yield batch
+        os.posix_fadvise(file.id.get_vfd_handle(), _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_batches(stream: Stream, file: h5py.File, ids: Spool) -> int:

@@ -8,6 +8,7 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
+from h5py import h5s
 
 from hpcluster.store.direct.handles import Handles
 
@@ -88,6 +89,15 @@ class LibraryArray(StoredArray):
     """An HDF5 dataset that the HDF5 library reads."""
 
     name: str
+    verbatim: bool  # whether `dtype` describes the stored bytes, which then need no conversion
 
     def read(self, box: Box) -> np.ndarray:
-        return self.handles.dataset(self.path, self.name)[box]
+        dataset, lengths = self.handles.dataset(self.path, self.name), extent(box)
+        if not all(lengths):
+            return np.empty(lengths, self.dtype)
+        if not self.verbatim:
+            return dataset[box]
+        values, space = np.empty(lengths, self.dtype), dataset.id.get_space()
+        space.select_hyperslab(tuple(side.start for side in box), lengths)
+        dataset.id.read(h5s.create_simple(lengths), space, values, dataset.id.get_type())
+        return values

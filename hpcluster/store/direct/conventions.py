@@ -14,6 +14,23 @@ from hpcluster.store.direct.fields import Coding
 
 # The root attribute in which a converted file keeps the rest of its description, as JSON.
 DESCRIPTION = "hpcluster_input"
+# What netCDF writes for a missing value of a variable that sets no _FillValue.
+_NETCDF_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+
+
+def _is_netcdf(dataset: h5py.Dataset) -> bool:
+    marks = ("_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates")
+    named = dataset.file.filename.lower().endswith((".nc", ".nc4"))
+    return named or any(mark in dataset.attrs or mark in dataset.file.attrs for mark in marks)
 
 
 def coding_of(dataset: h5py.Dataset) -> Coding | None:
@@ -34,8 +51,9 @@ def coding_of(dataset: h5py.Dataset) -> Coding | None:
         return list(values)
 
     missing = numbers("_FillValue")
-    if not missing and "DIMENSION_LIST" in dataset.attrs and stored.itemsize > 1:
-        missing = [dataset.fillvalue] if dataset.fillvalue else []  # netCDF's default
+    if not missing and stored.str[1:] in _NETCDF_FILLS and _is_netcdf(dataset):
+        fill = np.array(_NETCDF_FILLS[stored.str[1:]], stored)
+        missing = [fill.astype(f"u{stored.itemsize}")[()] if unsigned else fill[()]]
     missing = [value for value in missing + numbers("missing_value") if not np.isnan(value)]
     low, high = [*numbers("valid_min"), None][0], [*numbers("valid_max"), None][0]
     if len(valid := numbers("valid_range")) == 2:

@@ -64,15 +64,15 @@ def load_filters(dataset: h5py.Dataset) -> tuple[int, ...]:
 
 
 def stored_array(dataset: h5py.Dataset, handles: Handles) -> StoredArray:
-    dtype, settings = dataset.dtype, dataset.id.get_create_plist()
+    verbatim = _verbatim_dtype(dataset.id.get_type())
+    plain, settings = verbatim is not None, dataset.id.get_create_plist()
+    dtype = dataset.dtype if verbatim is None else verbatim
     path = Path(dataset.file.filename)  # another file's, behind an external link
     common = (handles, path, dataset.shape, dtype)
     filters = load_filters(dataset)
     own_fill = settings.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-    # Whether the stored bytes are NumPy's, which unusual precisions and strings are not.
-    plain = not dtype.hasobject and dataset.id.get_type() == h5t.py_create(dtype, logical=True)
     if dataset.size == 0:
-        return LibraryArray(*common, dataset.name)
+        return LibraryArray(*common, dataset.name, plain)
     if dataset.is_virtual:
         return _virtual_array(dataset, handles, own_fill)
     if dataset.chunks is not None:
@@ -81,13 +81,33 @@ def stored_array(dataset: h5py.Dataset, handles: Handles) -> StoredArray:
             large = prod(dataset.chunks) * dtype.itemsize >= _SMALL_CHUNK_BYTES
             pipeline = filters if plain and filters in OWN_PIPELINES else None
             if large or written is not None:
-                return ChunkedArray(*common, dataset.name, dataset.chunks, pipeline, written)
+                return ChunkedArray(*common, dataset.name, plain, dataset.chunks, pipeline, written)
     elif dataset.id.get_storage_size() == 0:
         if not own_fill:
             raise InputError(f"{where(dataset)} was created but never written; write it again")
     elif plain and dataset.id.get_offset() is not None:
         return RawArray(*common, dataset.id.get_offset())
-    return LibraryArray(*common, dataset.name)
+    return LibraryArray(*common, dataset.name, plain)
+
+
+def _verbatim_dtype(stored: Any) -> np.dtype | None:
+    """The NumPy type of exactly the stored bytes. Odd precisions and long strings have none."""
+    kind, dtype = stored.get_class(), stored.dtype
+    if dtype.hasobject:
+        return None
+    if kind == h5t.COMPOUND and dtype.names:
+        members = [_verbatim_dtype(stored.get_member_type(i)) for i in range(len(dtype.names))]
+        if any(member is None for member in members):
+            return None
+        offsets = [stored.get_member_offset(index) for index in range(len(members))]
+        layout = {"names": dtype.names, "formats": members, "offsets": offsets}
+        return np.dtype(layout | {"itemsize": stored.get_size()})  # type: ignore[call-overload]
+    if kind == h5t.ARRAY:
+        item = _verbatim_dtype(stored.get_super())
+        return None if item is None else np.dtype((item, dtype.shape))
+    if kind == h5t.BITFIELD and dtype.itemsize == 1:  # how PyTables stores booleans
+        return np.dtype(bool)
+    return dtype if kind == h5t.STRING or stored == h5t.py_create(dtype, logical=True) else None
 
 
 def _written_chunks(dataset: h5py.Dataset) -> np.ndarray | None:
@@ -180,7 +200,7 @@ def _virtual_array(dataset: h5py.Dataset, handles: Handles, own_fill: bool) -> V
         mappings.append(_Mapping(target, part, origin) if plain else None)  # type: ignore[arg-type]
     unmapped = n_mapped < dataset.size and not own_fill
     direct = None if None in mappings else [mapping for mapping in mappings if mapping]
-    common = (handles, path, dataset.shape, dataset.dtype, dataset.name)
+    common = (handles, path, dataset.shape, dataset.dtype, dataset.name, False)
     array = VirtualArray(*common, parts, direct, unmapped, dataset.fillvalue)
     if direct is None and array.has_gaps():
         raise InputError(f"some values of the virtual dataset {where(dataset)} were never written")

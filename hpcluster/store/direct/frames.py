@@ -64,8 +64,6 @@ def fixed_frame(frame: h5py.Group, handles: Handles) -> Table:
             unreadable += names or []
             continue
         kind = _kind(attribute(values, "value_type"))
-        if values.id.get_type().get_class() == h5py.h5t.BITFIELD:
-            kind = Kind.OPTIONAL
         view = row_view(stored_array(values, handles), (1,) * (values.ndim - 1))
         members.append(Member(f"block{block}", Field(view), names, kind))
     if members and "axis1" in frame and frame["axis1"].dtype.kind in "iuS":
@@ -80,9 +78,7 @@ def fixed_frame(frame: h5py.Group, handles: Handles) -> Table:
 
 
 def _kind(pandas_type: str) -> Kind | None:
-    if pandas_type.startswith(("datetime", "timedelta")):
-        return Kind.TEXT
-    return Kind.OPTIONAL if pandas_type == "bool" else None
+    return Kind.TEXT if pandas_type.startswith(("datetime", "timedelta")) else None
 
 
 def _in_order(table: Table, columns: list[str] | None) -> Table:

@@ -283,7 +283,7 @@ class JoinedSource(FileSource):
 def as_text(ids: np.ndarray) -> np.ndarray:
     texts = np.empty(len(ids), object)
     texts[:] = [
-        item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+        item.partition(b"\0")[0].decode(errors="replace") if isinstance(item, bytes) else str(item)
         for item in ids.tolist()
     ]
     return texts
