@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from hpcluster.errors import InputError
-from hpcluster.kmeans.nearest import assign_rows, label_rows
+from hpcluster.exact import Bins
+from hpcluster.kmeans.nearest import assign_rows, label_rows, own_costs
+from hpcluster.metrics import METRICS
 from hpcluster.model import Model
-from hpcluster.shard import Shard
+from hpcluster.shard import Block, Shard
 
 SCORE = "score"  # the block state that holds each row's distance or outlier score
 _KEPT_OPTIONS = ("metric", "missing", "scale", "rules", "seed")
@@ -29,7 +34,7 @@ def assign_with(shard: Shard, model: Model) -> None:
     if model.algorithm == "kmeans":
         assign_rows(shard, model.centers, model.metric)
     else:
-        label_with(shard, model)
+        shard.map(_block_labeler(model, scores=False))
 
 
 def label_with(shard: Shard, model: Model, scores: bool = False) -> Model:
@@ -37,5 +42,31 @@ def label_with(shard: Shard, model: Model, scores: bool = False) -> Model:
     if model.algorithm == "kmeans":
         sizes, inertia = label_rows(shard, model.centers, model.metric, scores)
     else:
-        raise InputError(f"this version cannot label rows with a result of {model.algorithm}")
-    return dataclasses.replace(model, sizes=sizes, inertia=inertia)
+        sizes, inertia = _label_and_tally(shard, model, scores)
+    attributes = dict(model.attributes)
+    if "n_outliers" in attributes:
+        attributes["n_outliers"] = shard.n_samples - int(sizes.sum())
+    return dataclasses.replace(model, sizes=sizes, inertia=inertia, attributes=attributes)
+
+
+def _block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
+    if model.algorithm == "clubs":
+        from hpcluster.clubs.labeling import block_labeler
+
+        return block_labeler(model, scores)
+    raise InputError(f"this version cannot label rows with a result of {model.algorithm}")
+
+
+def _label_and_tally(shard: Shard, model: Model, scores: bool) -> tuple[np.ndarray, float]:
+    """Collective. In one pass, since the rows may be streamed."""
+    label, k, empty = _block_labeler(model, scores), len(model.centers), Bins.zeros()
+
+    def visit(block: Block, totals: np.ndarray) -> None:
+        label(block)
+        labels = block.labels
+        costs = own_costs(block.rows, np.maximum(labels, 0), model.centers, METRICS[model.metric])
+        totals[:k] += np.bincount(labels + 1, minlength=k + 1)[1:]
+        Bins.add(totals[k:].reshape(empty.shape), costs, block.weights, np.minimum(labels, 0))
+
+    totals = shard.sum(lambda: np.zeros(k + empty.size, np.int64), visit)
+    return totals[:k], float(Bins.to_floats(totals[k:].reshape(empty.shape))[0])

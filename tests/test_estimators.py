@@ -26,7 +26,7 @@ EXCUSED = {
     f"check_sample_weight_equivalence_on_{storage}_data": "seeding draws rows, not their copies"
     for storage in ("dense", "sparse")
 }
-ESTIMATORS = [KMeans(2)]
+ESTIMATORS = [KMeans(2), hpcluster.CLUBS()]
 
 
 @pytest.mark.filterwarnings("ignore")

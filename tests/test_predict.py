@@ -17,7 +17,12 @@ TABLE = pd.DataFrame(ROWS, columns=["a", "b", "c"]).assign(id=IDS)
 
 @pytest.mark.parametrize(
     "how",
-    ["kmeans -k 4", "kmeans -k 4 --scale standard", "kmeans -k 4 --metric cosine"],
+    [
+        "kmeans -k 4",
+        "kmeans -k 4 --scale standard",
+        "kmeans -k 4 --metric cosine",
+        "clubs --scale standard",
+    ],
 )
 def test_the_training_rows_get_the_training_labels(cli, how):
     holed = ROWS.copy()

@@ -55,9 +55,11 @@ def text_of(result: Result, facts: dict[str, Any]) -> str:
         why = "a missing value" + (" or no direction" if model.metric == "cosine" else "")
         lines.append(f"skipped: {plural(result.n_skipped, 'row')} with {why}, labelled -1")
     lines.append(f"inertia: {model.inertia:.10g}")
-    if facts["command"] != "predict":
+    if facts["command"] not in ("predict", "clubs"):
         ending = "converged" if model.converged else "not converged"
-        lines += [f"iterations: {model.n_iter}, {ending}", *model.notes]
+        lines.append(f"iterations: {model.n_iter}, {ending}")
+    if facts["command"] != "predict":
+        lines += model.notes
     seconds = dict(facts["seconds"])
     total = duration(seconds.pop("total"))
     phases = ", ".join(f"{phase} {spent:.2f}" for phase, spent in seconds.items())

@@ -86,7 +86,7 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
 def _check(shard: Shard) -> None:
     name = shard.source.about.name
     if not shard.survey.n_weighted:
-        raise InputError(f"{name} has no rows to cluster; all are missing or have weight 0")
+        raise InputError(f"{name} has no rows to cluster; all are missing or have zero weight")
     if shard.n_features > MOST_COLUMNS:
         raise InputError(
             f"{name} has {shard.n_features:,} columns, and CLUBS|| takes up to {MOST_COLUMNS:,}; "

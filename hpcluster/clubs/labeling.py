@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,11 @@ def label_rows(shard: Shard, model: Model, scores: bool = False) -> None:
     With `scores`, each row's outlier score is left in `block.state("score", np.float64)`: the log
     of the noise's density over the best cluster's, which is positive for an outlier.
     """
+    shard.map(block_labeler(model, scores))
+
+
+def block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
+    """What `label_rows` does to each block."""
     space = restore(Space, model.arrays, "clubs/space/")
     mixture = restore(Mixture, model.arrays, "clubs/mixture/")
 
@@ -56,7 +61,7 @@ def label_rows(shard: Shard, model: Model, scores: bool = False) -> None:
             if scores:
                 block.state("score", np.float64)[places] = found
 
-    shard.map(visit)
+    return visit
 
 
 def label_and_tally(

@@ -36,7 +36,6 @@ class CLUBS(Clusterer):
     """
 
     _algorithm = "clubs"
-    _takes_sparse = False
 
     def __init__(
         self,

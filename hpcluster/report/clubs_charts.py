@@ -14,7 +14,7 @@ from hpcluster.result import Result
 from hpcluster.source import Csr
 from hpcluster.wording import plural, shortened
 
-_EVENTS = ("merge", "halving", "piece dropped as noise", "link")
+_EVENTS = ("merged", "halved", "dropped as noise", "linked")
 
 
 def _rectangles(low: np.ndarray, high: np.ndarray, **style: Any) -> PolyCollection:
@@ -44,7 +44,7 @@ def blocks_chart(result: Result) -> Chart | None:
     low, high = (
         in_units(arrays[f"clubs/blocks/{end}"][leaves][:, shown]) for end in ("low", "high")
     )
-    faint = float(np.clip(60 / len(low), 0.12, 0.6))
+    faint = float(np.clip(150 / len(low), 0.25, 0.7))
     axes.add_collection(
         _rectangles(low, high, facecolors="none", edgecolors=INK, lw=0.5, alpha=faint)
     )
@@ -75,17 +75,17 @@ def tree_chart(result: Result) -> Chart | None:
     low = np.column_stack((left, depth))
     high = np.column_stack((left + width, np.where(leaves, floor, depth + 1)))
     colors = palette(len(result.model.centers))[arrays["clubs/blocks/cluster"]]
-    colors[~leaves] = (0.89, 0.91, 0.93)
+    colors[~leaves] = (0.83, 0.87, 0.91)
     figure, axes = new_figure(min(4.5, 1.2 + 0.35 * floor))
-    edge = float(np.clip(width.min() * 300, 0.15, 1))
+    edge = np.clip(width * 100, 0.1, 1.2)
     axes.add_collection(_rectangles(low, high, facecolors=colors, edgecolors="white", lw=edge))
     axes.set(xlim=(0, 1), ylim=(floor, 0), xlabel="share of the rows", ylabel="cuts")
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.yaxis.get_major_locator().set_params(integer=True)
     counts = np.bincount(arrays["clubs/history/kind"].astype(int), minlength=len(_EVENTS))
-    events = "; ".join(f"{name}: {n:,}" for name, n in zip(_EVENTS, counts, strict=False) if n)
+    events = ", ".join(f"{n:,} {name}" for name, n in zip(_EVENTS, counts, strict=False) if n)
     caption = (
         "Each bar is a block, cut into those below it. A final block has the colour of the "
         "cluster that it was merged into, or is grey if it was noise."
     )
-    return Chart("tree", "CLUBS‖'s tree", caption + (events and f" Steps ({events})."), figure)
+    return Chart("tree", "CLUBS‖'s tree", caption + (events and f" Pieces: {events}."), figure)

@@ -61,13 +61,14 @@ def render_page(result: Result, drawn: list[Chart]) -> str:
         "outliers": result.n_outliers and f"{result.n_outliers:,}",
         "skipped rows": result.n_skipped and f"{result.n_skipped:,}",
         "inertia": f"{model.inertia:,.0f}" if 1e4 < model.inertia < 1e9 else f"{model.inertia:.5g}",
-        "iterations": f"{model.n_iter:,}",
+        "iterations": model.algorithm != "clubs" and f"{model.n_iter:,}",
     }
+    name = Path(result.about.name.rpartition(" in ")[2]).name or result.about.name
     first = sum(chart.name in ("picture", "view") for chart in drawn)
     return environment.get_template("page.html").render(
         result=result,
         algorithm=_ALGORITHMS.get(model.algorithm, model.algorithm),
-        found=plural(len(model.centers), "cluster"),
+        title=f"{plural(len(model.centers), 'cluster')} in {name}",
         figures={name: value for name, value in figures.items() if value},
         first_charts=drawn[:first],
         later_charts=drawn[first:],

@@ -27,8 +27,9 @@ def view_chart(result: Result) -> Chart:
         picked = profiles.as_matrix(sample.rows)[:, columns]
         rows = (picked.toarray() if isinstance(sample.rows, Csr) else picked).astype(float)
     if n_features > 2:
-        points, centers = _project(rows, result.model.centers[:, columns])
-        names = ["first principal axis", "second principal axis"]
+        points, centers, plane = _project(rows, result.model.centers[:, columns])
+        every_name = profiles.column_names(result)
+        names = [_axis_name(axis, [every_name[at] for at in columns]) for axis in plane.T]
         how = "projected on the plane in which the centres spread most"
     else:
         points, centers = result.in_input_units(rows), result.centers
@@ -47,7 +48,7 @@ def view_chart(result: Result) -> Chart:
         axes.scatter(*centers.T, s=210, c="white", edgecolors=colors, lw=1.8, alpha=0.92, zorder=3)
         for at, center in enumerate(centers):
             axes.text(*center, str(at), ha="center", va="center_baseline", size=8, color=INK)
-    axes.set(xlabel=shortened(names[0], 60), ylabel=shortened(names[1], 60))
+    axes.set(xlabel=shortened(names[0], 100), ylabel=shortened(names[1], 100))
     marks = "Crosses" if n_clusters > _MOST_NUMBERED else "Numbers"
     caption = f"{marks} mark the centres."
     if sample is None:
@@ -67,13 +68,23 @@ def draw_rows(axes: Any, points: np.ndarray, labels: np.ndarray, n_clusters: int
     axes.scatter(*points[inside].T, c=palette(n_clusters)[labels[inside]], alpha=0.75, **style)
 
 
-def _project(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _project(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, ...]:
     middle = centers.mean(axis=0)
     rows, centers = rows - middle, centers - middle
     # The rows' own spread supplies the axes that one or two centres cannot.
     scatter = centers.T @ centers / len(centers) + 0.01 * rows.T @ rows / max(len(rows), 1)
     plane = np.linalg.eigh(scatter / (scatter.max() or 1.0)).eigenvectors[:, :-3:-1]
-    return rows @ plane, centers @ plane
+    plane = plane * np.sign(plane[np.abs(plane).argmax(axis=0), (0, 1)])
+    return rows @ plane, centers @ plane, plane
+
+
+def _axis_name(loadings: np.ndarray, names: list[str]) -> str:
+    """Such as "0.81 income − 0.52 age …"."""
+    terms = [
+        f"{'−' if loadings[at] < 0 else '+'} {abs(loadings[at]):.2f} {shortened(names[at], 22)}"
+        for at in profiles.largest(np.abs(loadings), 3)
+    ]
+    return " ".join(terms).removeprefix("+ ") + " …" * (len(names) > len(terms))
 
 
 def picture_chart(result: Result, labels: np.ndarray) -> Chart:
