@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcluster.result import Result
+from hpcluster.sample import Sample
 from hpcluster.source import Csr, Rows
 
 
@@ -67,20 +68,24 @@ def as_matrix(rows: Rows) -> Any:
     return csr_array(rows[:3], rows.shape)
 
 
+def squared_distances(sample: Sample, centers: np.ndarray) -> np.ndarray:
+    """From each sampled row to its own centre. An outlier's means nothing."""
+    rows, labels = sample.rows, sample.labels
+    if not isinstance(rows, Csr):
+        return np.square(rows - centers[labels]).sum(axis=1)
+    owners = rows.row_of_entries()
+    terms = rows.data * (rows.data - 2 * centers[labels[owners], rows.indices])
+    return np.bincount(owners, terms, len(labels)) + np.einsum("ij,ij->i", centers, centers)[labels]
+
+
 def typical_rows(result: Result, count: int = 3) -> list[list[str]]:
     """For each cluster, the names of the sampled rows that lie nearest to its centre."""
     sample, centers = result.sample, result.model.centers
     typical: list[list[str]] = [[] for _ in centers]
     if sample is None:
         return typical
-    rows, labels = sample.rows, sample.labels
-    if isinstance(rows, Csr):  # less the centre's own length, which a cluster's rows share
-        owners = rows.row_of_entries()
-        terms = rows.data * (rows.data - 2 * centers[labels[owners], rows.indices])
-        remoteness = np.bincount(owners, terms, len(labels))
-    else:
-        remoteness = np.square(rows - centers[labels]).sum(axis=1)
-    for at in np.argsort(remoteness, kind="stable"):
+    labels = sample.labels
+    for at in np.argsort(squared_distances(sample, centers), kind="stable"):
         if labels[at] >= 0 and len(typical[labels[at]]) < count:
             name = f"row {sample.numbers[at]}" if sample.ids is None else str(sample.ids[at])
             typical[labels[at]].append(name)

@@ -31,6 +31,7 @@ class Page(HTMLParser):
         if "src" in attributes:
             drawing = base64.b64decode(attributes["src"].removeprefix("data:image/svg+xml;base64,"))
             self.figures[self._section] = "".join(ElementTree.fromstring(drawing).itertext())
+            assert "mathdefault" not in self.figures[self._section]
 
     def handle_data(self, data):
         self.text += data
@@ -65,7 +66,7 @@ def test_extreme_results_have_reports(cli, tmp_path, d, words):
         assert ("sample" in file) == ("--no-sample" not in words)
 
 
-def test_the_sample_is_bounded_and_misses_no_small_cluster(cli):
+def test_the_sample_is_bounded_and_misses_no_small_cluster(cli, tmp_path):
     rows = np.random.default_rng(0).normal(size=(123_468, 4)).astype(np.float32) * [1, 2, 3, 4]
     rows[5000:5012] += 1000
     np.save("rows.npy", rows)
@@ -76,6 +77,8 @@ def test_the_sample_is_bounded_and_misses_no_small_cluster(cli):
     np.testing.assert_array_equal(result.sample.rows, rows[result.sample.numbers])
     assert np.histogram(result.sample.numbers, 4)[0].min() > 1400
     np.testing.assert_allclose(profiles.standard_deviations(result), rows.std(axis=0), 0.02)
+    assert cli("report", "fit.h5").returncode == 0
+    assert "leaves out 12 far rows" in Page(tmp_path / "fit.html").text
 
 
 def test_an_image_is_shown_segmented(cli, tmp_path):
@@ -88,3 +91,11 @@ def test_an_image_is_shown_segmented(cli, tmp_path):
     assert cli("report", "fit.h5").returncode == 0
     page = Page(tmp_path / "fit.html")
     assert "picture" in page.figures and re.search("30 × 40 pixels", page.text)
+
+
+def test_clubs_shows_its_blocks_tree_and_outliers(cli, tmp_path):
+    cli("generate", "-o", "rows.h5", "--rows", 5000, "--dims", 3, "--clusters", 4)
+    cli("clubs", "rows.h5", "--scale", "standard", "-o", "fit.h5")
+    assert cli("report", "fit.h5").returncode == 0
+    page = Page(tmp_path / "fit.html")
+    assert {"blocks", "tree"} < set(page.figures) and "Outliers are grey" in page.text

@@ -34,7 +34,7 @@ def sizes_chart(result: Result) -> Chart:
         axes.set_yscale("symlog", linthresh=1)
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
     caption = (
         f"From {sizes.min():,} to {sizes.max():,} rows; the median is {np.median(sizes):,.0f}."
     )
@@ -52,7 +52,7 @@ def profiles_chart(result: Result) -> Chart | None:
     scores = ((model.centers[clusters] - profiles.overall_center(result)) / spread)[:, columns].T
     figure, axes = new_figure(1.1 + 0.27 * max(len(columns), 3))
     image = axes.imshow(scores, cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto")
-    axes.set_xticks(range(len(clusters)), clusters)
+    axes.set_xticks(range(len(clusters)), clusters, rotation=90 * (clusters.max() > 99))
     axes.set_yticks(range(len(columns)), [shortened(names[at], 30) for at in columns])
     axes.set_xlabel("cluster")
     axes.tick_params(length=0)

@@ -63,14 +63,16 @@ def tree_chart(result: Result) -> Chart | None:
         return None
     parents, sizes = arrays["clubs/blocks/parent"], arrays["clubs/blocks/size"].astype(float)
     leaves = arrays["clubs/blocks/axis"] < 0
-    # A parent comes before its children, which share its width by their sizes.
-    in_children = np.bincount(parents[1:], sizes[1:], len(parents))
-    left, width, depth = np.zeros(len(parents)), np.ones(len(parents)), np.zeros(len(parents))
-    used = np.zeros(len(parents))
-    for block, parent in enumerate(parents[1:], 1):
+    # A parent comes before its children, which share its width by their sizes. The last entry
+    # stands above the roots, of which a search among the outliers adds a second.
+    count = len(parents) + 1
+    in_children = np.bincount(parents % count, sizes, count)
+    left, width, depth, used = np.zeros(count), np.ones(count), np.full(count, -1), np.zeros(count)
+    for block, parent in enumerate(parents):
         width[block] = width[parent] * sizes[block] / (in_children[parent] or 1)
         left[block], depth[block] = left[parent] + used[parent], depth[parent] + 1
         used[parent] += width[block]
+    left, width, depth = left[:-1], width[:-1], depth[:-1]
     floor = depth.max() + 1
     low = np.column_stack((left, depth))
     high = np.column_stack((left + width, np.where(leaves, floor, depth + 1)))

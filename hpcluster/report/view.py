@@ -27,7 +27,8 @@ def view_chart(result: Result) -> Chart:
         picked = profiles.as_matrix(sample.rows)[:, columns]
         rows = (picked.toarray() if isinstance(sample.rows, Csr) else picked).astype(float)
     if n_features > 2:
-        points, centers, plane = _project(rows, result.model.centers[:, columns])
+        centers = result.model.centers[:, columns] * _lengths(result)[:, None]
+        points, centers, plane = _project(rows, centers)
         every_name = profiles.column_names(result)
         names = [_axis_name(axis, [every_name[at] for at in columns]) for axis in plane.T]
         how = "projected on the plane in which the centres spread most"
@@ -47,7 +48,9 @@ def view_chart(result: Result) -> Chart:
     else:
         axes.scatter(*centers.T, s=210, c="white", edgecolors=colors, lw=1.8, alpha=0.92, zorder=3)
         for at, center in enumerate(centers):
-            axes.text(*center, str(at), ha="center", va="center_baseline", size=8, color=INK)
+            axes.text(
+                *center, str(at), ha="center", va="center_baseline", size=8, color=INK, clip_on=True
+            )
     axes.set(xlabel=shortened(names[0], 100), ylabel=shortened(names[1], 100))
     marks = "Crosses" if n_clusters > _MOST_NUMBERED else "Numbers"
     caption = f"{marks} mark the centres."
@@ -56,8 +59,11 @@ def view_chart(result: Result) -> Chart:
     else:
         some = "All" if len(labels) == result.n_samples else "A sample of"
         caption = f"{some} {plural(len(labels), 'row')}, {how}. {caption}"
-    outliers = " Outliers are grey." if (labels < 0).any() else ""
-    return Chart("view", "The clusters", caption + outliers, figure)
+    if (labels < 0).any():
+        caption += " Outliers are grey."
+    if n_far := _zoom(axes, points):
+        caption += f" The frame leaves out {plural(n_far, 'far row')}."
+    return Chart("view", "The clusters", caption, figure)
 
 
 def draw_rows(axes: Any, points: np.ndarray, labels: np.ndarray, n_clusters: int) -> None:
@@ -66,6 +72,30 @@ def draw_rows(axes: Any, points: np.ndarray, labels: np.ndarray, n_clusters: int
     style = {"s": size, "lw": 0, "rasterized": True}
     axes.scatter(*points[~inside].T, color=GREY, alpha=0.6, **style)
     axes.scatter(*points[inside].T, c=palette(n_clusters)[labels[inside]], alpha=0.75, **style)
+
+
+def _lengths(result: Result) -> np.ndarray:
+    """What shortens each centre to lie among its rows, if it is only a direction."""
+    sample, centers = result.sample, result.model.centers
+    if sample is None or result.model.metric != "cosine":
+        return np.ones(len(centers))
+    cosines = 1 - profiles.squared_distances(sample, centers) / 2
+    counts = np.bincount(sample.labels, minlength=len(centers))
+    return np.bincount(sample.labels, cosines, len(centers)) / np.maximum(counts, 1)
+
+
+def _zoom(axes: Any, points: np.ndarray) -> int:
+    """Keep a few far rows from squeezing the rest into a dot. Returns how many are left out."""
+    if len(points) < 200:
+        return 0
+    low, high = np.quantile(points, (0.01, 0.99), axis=0)
+    width = high - low
+    far = ((points < low - 5 * width) | (points > high + 5 * width)).any(axis=1)
+    if not far.any() or not width.all():
+        return 0
+    low, high = points[~far].min(axis=0) - width / 20, points[~far].max(axis=0) + width / 20
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    return int(far.sum())
 
 
 def _project(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, ...]:
