@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hpcluster.balance import Balancer, exchange
+from hpcluster.balance import Balancer
 from hpcluster.block import KEPT, ROWS, WEIGHTS, Block
 from hpcluster.errors import InputError
 from hpcluster.exact import FixedPoint
+from hpcluster.exchange import exchange
 from hpcluster.memory import plan as planning
 from hpcluster.memory.keeper import Keeper
 from hpcluster.monitor import Monitor
@@ -183,20 +184,18 @@ class Shard:
         if not self.balancer:
             return
         if restart:
-            self.balancer.restart(self.blocks)
+            self.balancer.restart()
         if boundaries := self.balancer.boundaries(self.blocks, self.source.n_samples):
             self.move_rows(boundaries)
 
     def move_rows(self, boundaries: list[int]) -> None:
         """Collective. Rank r takes the source's rows from boundaries[r] to boundaries[r + 1]."""
         assert self.keeper  # a caller's own rows cannot be read by another rank
-        began = time.perf_counter()
         self.blocks, arrived = exchange(self.group, self.keeper, self.blocks, boundaries)
         self.keeper.order(self.blocks)
         self.map(lambda block: self._read(block) if block in arrived else None)
         if self.balancer:
-            n_arrived = sum(len(block.span) for block in arrived)
-            self.balancer.moved(self.blocks, n_arrived, time.perf_counter() - began)
+            self.balancer.restart()
 
     def _load(self, unit_length: bool) -> float:
         """Collective. Read, check and prepare every block, and number the rows that remain.
