@@ -15,7 +15,6 @@ from hpcluster.options import Options
 from hpcluster.parallel import Group, world
 from hpcluster.shard import Shard
 from hpcluster.source import ArraySource
-from hpcluster.workload import Workload
 
 group = world()
 plan._MOST_BLOCK_ROWS, plan._ROWS_PER_CLUSTER = 700, 1
@@ -30,8 +29,8 @@ OPTIONS = Options(n_clusters=8, tol=0, max_iter=12, n_init=2, missing="skip", n_
 class Everywhere(ArraySource):
     in_memory = False
 
-    def __init__(self):
-        super().__init__(ROWS, WEIGHTS)
+    def __init__(self, rows=ROWS, weights=WEIGHTS):
+        super().__init__(rows, weights)
         self.own_rows = None
 
 
@@ -104,9 +103,10 @@ def traffic():
     """A hundred times the rows, and no more messages or bytes in any iteration."""
     plan._MOST_BLOCK_ROWS, most = 1 << 14, []
     for n_rows in 3000, 300_000:
-        source, meter = Workload(n_rows, 5, 3, noise=1.0), Meter()
-        options = Options(8, source.read(0, 8), tol=0, max_iter=6, n_threads=1, balance=False)
-        fit_kmeans(Shard(source, group, options), options, Monitor(meter))
+        # Whole numbers, since the width of a sum follows the range of the values.
+        rows, meter = np.random.default_rng(2).integers(99, size=(n_rows, 5)).astype("f4"), Meter()
+        options = Options(8, rows[:8], tol=0, max_iter=6, n_threads=1, balance=False)
+        fit_kmeans(Shard(Everywhere(rows, None), group, options), options, Monitor(meter))
         most.append(np.diff(meter.readings, axis=0).max(axis=0))
     assert (most[0] > 0).all() and (most[1] <= most[0]).all(), most
 

@@ -34,11 +34,11 @@ def show_plan(
         "n_threads": n_threads,
         "mpi": group.library(),
         "input": source.about.name,
-        "n_samples": source.n_samples,
+        "n_samples": source.n_samples or None,
         "n_features": source.n_features,
         "dtype": source.dtype.name,
         "sparse": source.sparse,
-        "streamed": plan.streamed,
+        "streamed": plan.streamed if source.n_samples else None,
         "rows_per_rank": plan.n_rows,
         "block_rows": plan.block_rows,
         "memory": {
@@ -55,10 +55,12 @@ def show_plan(
     listed = [f"{host} ({plural(count, 'rank')})" for host, count in hosts.items()]
     listed[_MOST_HOSTS:] = [f"and {len(hosts) - _MOST_HOSTS} more"] * (len(hosts) > _MOST_HOSTS)
     storage = f"sparse with {source.n_nonzero:,} values" if source.sparse else "dense"
-    shape = f"{plural(source.n_samples, 'row')} x {plural(source.n_features, 'column')}"
+    counted = source.n_samples > 0  # a text table's rows are not known until it is read
+    n_rows = plural(source.n_samples, "row") if counted else "uncounted rows"
+    shape = f"{n_rows} x {plural(source.n_features, 'column')}"
     lines = [
         f"{job.arguments.command}: a dry run; nothing was clustered or written",
-        f"ranks: {group.size}, each with up to {plural(plan.n_rows, 'row')}",
+        f"ranks: {group.size}" + f", each with up to {plural(plan.n_rows, 'row')}" * counted,
         f"hosts: {', '.join(listed)}",
         f"threads: {' or '.join(map(str, threads))} a rank",
         f"MPI library: {group.library() if group.size > 1 else 'none is needed for one rank'}",

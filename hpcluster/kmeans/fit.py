@@ -73,8 +73,9 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
     saved = monitor.journal.recall(f"{name}/lloyd")
     if saved is None:
         with monitor.phase("seeding"):
+            step = f"{name}/seeding"
             saved = monitor.step(
-                f"{name}/seeding", lambda: {"centers": seed_centers(shard, options, start, monitor)}
+                step, lambda: {"centers": seed_centers(shard, options, start, monitor, step)}
             )
     changed, shifts = list(saved.get("changed", ())), list(saved.get("shifts", ()))
 

@@ -24,15 +24,16 @@ def farthest_rows(cover: Cover, k: int, key: int, theta: float, listener: Listen
     Once none lies further out than θ times the distance between the first two, the paper has no
     more centres to give. The rest are then drawn by their cost, as in k-means++.
     """
-    shard, metric, least = cover.shard, cover.metric, 0.0
+    shard, metric = cover.shard, cover.metric
+
+    def reach(chosen: np.ndarray, row: np.ndarray) -> float:
+        return metric.distances(own_costs(chosen, NO_LABELS, row, metric)).min()
+
     with cover:
-        cover.add(_near_the_edge(cover, key))
+        cover.begin(lambda: _near_the_edge(cover, key))
         while cover.size < k and len(row := shard.take(costliest(shard, 1, cover.costs))):
             chosen = cover.chosen if theta else row
-            reach = metric.distances(own_costs(chosen, NO_LABELS, row, metric)).min()
-            if cover.size == 1:
-                least = theta * reach
-            elif theta and reach <= least:
+            if len(chosen) > 1 and reach(chosen, row) <= theta * reach(chosen[:1], chosen[1:2]):
                 listener.note(f"only {cover.size} centres pass theta={theta:g}; the rest are drawn")
                 break
             cover.add(row)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,19 +19,24 @@ from hpcluster.kmeans.search.choice import make_search
 from hpcluster.kmeans.sparse import seeding as sparse
 from hpcluster.kmeans.summary import best_centers
 from hpcluster.metrics import METRICS, Metric
-from hpcluster.monitor import Monitor
+from hpcluster.monitor import Journal, Monitor, State
 from hpcluster.options import Options
 from hpcluster.preparation import to_unit_length
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
-from hpcluster.source import ArraySource, no_rows, stack_rows
+from hpcluster.source import ArraySource, Rows, no_rows, stack_rows
 
 _EUCLIDEAN = METRICS["euclidean"]
 _ROUNDS = 5
 
 
-def seed_centers(shard: Shard, options: Options, start: int, monitor: Monitor) -> np.ndarray:
-    """The centres of start number `start`. Some repeat if there are too few distinct rows."""
+def seed_centers(
+    shard: Shard, options: Options, start: int, monitor: Monitor, name: str = "seeding"
+) -> np.ndarray:
+    """The centres of start number `start`. Some repeat if there are too few distinct rows.
+
+    Checkpoint keys begin with `name`.
+    """
     k, metric = options.n_clusters, METRICS[options.metric]
     key = stream_key(options.seed, "seeding", start)
     if not isinstance(options.init, str):
@@ -38,13 +44,15 @@ def seed_centers(shard: Shard, options: Options, start: int, monitor: Monitor) -
     elif options.init == "random":
         centers = _random_rows(shard, k, key)
     elif options.init == "k-means++":
-        centers = _greedy_rows(shard, k, key, metric, monitor)
+        centers = _greedy_rows(Cover(shard, metric, monitor.journal, name), k, key, monitor)
     elif options.init == "maxmin":
-        centers = farthest_rows(Cover(shard, metric), k, key, options.theta, monitor.listener)
+        centers = farthest_rows(
+            Cover(shard, metric, monitor.journal, name), k, key, options.theta, monitor.listener
+        )
     elif shard.sparse and shard.n_features > sparse.MOST_DENSE_COLUMNS:
         centers = sparse.searched_centers(shard, k, key, metric.unit_centers)
     else:
-        centers = _searched_centers(shard, k, key, monitor)
+        centers = _searched_centers(shard, k, key, monitor, name)
     if len(centers) < k:
         centers = centers[np.minimum(np.arange(k), len(centers) - 1)]
     return np.asarray(to_unit_length(centers)) if metric.unit_centers else centers
@@ -53,8 +61,11 @@ def seed_centers(shard: Shard, options: Options, start: int, monitor: Monitor) -
 class Cover:
     """A growing set of chosen rows, and each row's cost at the nearest of them."""
 
-    def __init__(self, shard: Shard, metric: Metric) -> None:
+    def __init__(
+        self, shard: Shard, metric: Metric, journal: Journal | None = None, name: str = ""
+    ) -> None:
         self.shard, self.metric = shard, metric
+        self._journal, self._name = journal or Journal(), name
         self._parts: list[np.ndarray] = []
         self.size = 0
 
@@ -76,7 +87,22 @@ class Cover:
     def owners(block: Block) -> np.ndarray:
         return block.state("owners", np.int32)
 
+    def begin(self, first_rows: Callable[[], np.ndarray]) -> None:
+        """Add the rows that an earlier run had chosen, or else these."""
+        parts, size = [], 0
+        while saved := self._journal.recall(f"{self._name}/{size}"):
+            parts.append(saved["rows"])
+            size += len(parts[-1])
+        if parts:
+            self._measure(np.concatenate(parts))
+        else:
+            self.add(first_rows())
+
     def add(self, rows: np.ndarray) -> None:
+        self._journal.keep(f"{self._name}/{self.size}", {"rows": rows})
+        self._measure(rows)
+
+    def _measure(self, rows: np.ndarray) -> None:
         def visit(block: Block) -> None:
             labels = NO_LABELS
             if len(rows) > 1:
@@ -100,8 +126,9 @@ def _random_rows(shard: Shard, count: int, key: int) -> np.ndarray:
     return shard.take(draw(shard, count, key, lambda block: NO_WEIGHTS))
 
 
-def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monitor) -> np.ndarray:
+def _greedy_rows(cover: Cover, k: int, key: int, monitor: Monitor) -> np.ndarray:
     """Greedy k-means++: each centre is the best of a few rows drawn by their cost."""
+    shard, metric = cover.shard, cover.metric
     # A row is nearer its own centre than any point over twice as far from that centre.
     closeness = {distance.EUCLIDEAN: 0.249, distance.MANHATTAN: 0.499, distance.MSD: 0.062}
 
@@ -113,8 +140,8 @@ def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monito
             bins, block.rows, block.weights, owners, costs, trials, reach, metric.code
         )
 
-    with Cover(shard, metric) as cover:
-        cover.add(_random_rows(shard, 1, key))
+    with cover:
+        cover.begin(lambda: _random_rows(shard, 1, key))
         while cover.size < k and len(trials := cover.draw(2 + int(math.log(k)), key)):
             if not shard.sparse:
                 reach = distance.all_costs(cover.chosen, trials, metric.code)
@@ -125,16 +152,20 @@ def _greedy_rows(shard: Shard, k: int, key: int, metric: Metric, monitor: Monito
         return cover.chosen
 
 
-def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor) -> np.ndarray:
+def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor, name: str) -> np.ndarray:
     """Summarise the rows with k-means‖, and search the summary hard on rank 0."""
     n_cells, n_samples = 10 * k + 500, shard.n_samples
+
+    def summary() -> State:
+        n_kept = 64 * k + 32768
+        rows = _thinned(shard, k, n_kept, key) if n_samples > 1.5 * n_kept else shard
+        points, weights = _summarise(rows, n_cells, key, monitor)
+        return {"points": points, "weights": weights}
+
     if n_samples <= 4 * n_cells:
         points, weights = _all_rows(shard)
     else:
-        n_kept = 64 * k + 32768
-        if n_samples > 1.5 * n_kept:
-            shard = _thinned(shard, k, n_kept, key)
-        points, weights = _summarise(shard, n_cells, key, monitor)
+        points, weights = monitor.step(f"{name}/summary", summary).values()
     return shard.group.on_root(lambda: best_centers(points, weights, k, key, n_samples))
 
 
@@ -185,9 +216,9 @@ def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
         Bins.add(bins[:1], cover.costs(block), block.weights)
         Bins.add(bins[1:], block.weights)
 
-    def keep(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    def keep(block: Block) -> tuple[Rows, np.ndarray]:
         kept, weights = thin(key, block.first, cover.costs(block), block.weights, *chances)
-        return block.rows.take(kept, axis=0), weights
+        return block.take(kept), weights
 
     with Cover(shard, _EUCLIDEAN) as cover:
         cover.add(rough)

@@ -34,7 +34,7 @@ class MemoryPlan:
     budget: Budget
     n_rows: int
     block_rows: int
-    rows: int  # with their weights, as they are clustered
+    row_bytes: int  # with its weight, as it is clustered
     model: int  # centres, sums and samples
     working: int  # the blocks being visited
     scratch: Path
@@ -45,6 +45,10 @@ class MemoryPlan:
     def room(self) -> int:
         """For the rows and state that stay in memory between visits."""
         return max(0, self.budget.n_bytes - max(0, self.model + self.working - _ALLOWANCE))
+
+    @property
+    def rows(self) -> int:
+        return self.n_rows * self.row_bytes
 
     @property
     def state(self) -> int:
@@ -61,6 +65,9 @@ class MemoryPlan:
     def describe(self) -> str:
         need = f"{size_text(self.rows)} of rows and {size_text(self.state)} of per-row state"
         budget = f"the budget of {size_text(self.budget.n_bytes)} a rank ({self.budget.origin})"
+        if not self.n_rows:
+            most = self.room // (self.row_bytes + STATE_BYTES_PER_ROW)
+            return f"up to about {most:,} rows a rank are resident in {budget}; more are streamed"
         if not self.streamed:
             return f"resident: {need} fit in {budget}"
         text = f"streamed in blocks of {self.block_rows:,} rows: {need} exceed {budget}"
@@ -129,8 +136,7 @@ def plan_memory(
             raise InputError(f"--scratch {scratch} is not a folder")
     free = min(group.gather_all(shutil.disk_usage(scratch).free if scratch.is_dir() else 0))
     copied = not in_place and source.n_samples * (row_bytes + STATE_BYTES_PER_ROW) < free / 2
-    rows = n_rows * row_bytes
-    return MemoryPlan(budget, n_rows, size, rows, model, working, scratch, in_place, copied)
+    return MemoryPlan(budget, n_rows, size, row_bytes, model, working, scratch, in_place, copied)
 
 
 def check_resident(source: Source, group: Group, options: Options, n_threads: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hpcluster.errors import InputError
 from hpcluster.parallel import Group
-from hpcluster.source import Description, Source
+from hpcluster.source import Description, Rows, Source
 from hpcluster.store.converted.stream import Stream
 from hpcluster.store.converted.writer import write_hdf5
 from hpcluster.store.direct.binary import npy_table
@@ -33,6 +33,20 @@ class _Shared(NamedTuple):
     source: FileSource
     handles: Handles
     copy: Path | None
+
+
+class _Unconverted(FileSource):
+    """For a dry run. It has no rows if only reading would count them."""
+
+    def __init__(self, stream: Stream, path: Path, weighted: bool) -> None:
+        self.about, self.n_features, self.dtype = stream.about, stream.n_features, stream.dtype
+        self.n_samples, self.files, self.weighted = stream.n_samples or 0, [path], weighted
+        self.about.notes.append(
+            f"a real run first converts {self.about.name} in the scratch folder"
+        )
+
+    def read(self, start: int, stop: int) -> Rows:
+        raise InputError("a dry run reads no rows")
 
 
 @contextmanager
@@ -121,6 +135,8 @@ def _prepare(
     handles = cleanup.enter_context(closing(Handles(options.cache_bytes)))
     source, weights = open_described(paths, options, like, handles, scratch)
     copy = None
+    if isinstance(source, Stream) and options.dry_run and not source.sparse:
+        return _Shared(_Unconverted(source, paths[0], bool(options.weights)), handles, None)
     if isinstance(source, Stream):
         copy = _temporary_file(scratch)
         cleanup.callback(copy.unlink, missing_ok=True)
