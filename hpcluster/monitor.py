@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -53,15 +54,22 @@ class Monitor:
         self.listener = listener or Listener()
         self.journal = journal or Journal()
         self.seconds: dict[str, float] = defaultdict(float)
+        self._phase = "working"
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Count a section's time under `name`, such as reading, seeding or iterating."""
-        started = time.perf_counter()
+        started, outer, self._phase = time.perf_counter(), self._phase, name
         try:
             yield
         finally:
             self.seconds[name] += time.perf_counter() - started
+            self._phase = outer
+
+    def pass_over(self, n_blocks: int) -> Callable[[], None]:
+        """What any thread calls as it takes up a block, so that a long pass shows its progress."""
+        task, taken = f"{self._phase} pass", itertools.count()
+        return lambda: self.listener.advance(task, next(taken), n_blocks)
 
     def step(self, key: str, compute: Callable[[], State]) -> State:
         """Collective. The result of a step, computed unless an earlier run finished it.

@@ -196,7 +196,7 @@ class MpiGroup(Group):
         if first == self.size:
             return
         shared = failure
-        if failure is not None and not isinstance(failure, InputError | Stopped):
+        if failure is not None and not isinstance(failure, InputError | Stopped | MemoryError):
             shared = RankError(f"rank {self.rank} failed:\n" + _traceback_of(failure))
         raise self.broadcast(shared, first) from failure  # type: ignore[misc]
 

@@ -8,12 +8,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TextIO
 
 from hpcluster.monitor import Listener
 from hpcluster.wording import duration
 
 _BAR_WIDTH = 24
+
+
+@dataclass
+class _Task:
+    began: float
+    first: float  # what was done by then
+    done: float
 
 
 class Printer(Listener):
@@ -25,9 +33,8 @@ class Printer(Listener):
         self._interval = 0.2 if self._terminal else 5.0
         self._lock = threading.Lock()
         self._bar_shown = False
-        self._task, self._done = "", 0.0
-        self._began = self._shown = clock()
-        self._done_at_first = 0.0
+        self._tasks: dict[str, _Task] = {}
+        self._shown = clock()
         self._iterations: list[tuple[int, float]] = []
         self.max_iter: int | None = None
 
@@ -37,14 +44,14 @@ class Printer(Listener):
 
     def advance(self, task: str, done: float, total: float) -> None:
         now = self._clock()
-        if task != self._task or done < self._done / 2:
-            self._task, self._done_at_first = task, done
-            self._began = self._shown = now
-        self._done = done
-        if now - self._shown < self._interval or not self._done_at_first < done < total:
+        known = self._tasks.get(task)
+        if known is None or not done or done < known.done / 2:  # threads may report out of order
+            known = self._tasks[task] = _Task(now, done, done)
+        known.done = done
+        if now - max(known.began, self._shown) < self._interval or not known.first < done < total:
             return
         self._shown = now
-        left = (now - self._began) * (total - done) / (done - self._done_at_first)
+        left = (now - known.began) * (total - done) / (done - known.first)
         status = f"{done / total:4.0%}, about {duration(math.ceil(left))} left"
         if not self._terminal:
             return self.note(f"{task}: {status.lstrip()}")
@@ -55,7 +62,6 @@ class Printer(Listener):
         if number <= 1:
             self._iterations.clear()
         self._iterations.append((n_changed, seconds))
-        self._task = ""
         line = f"iteration {number:3}: {n_changed:>11,} labels changed, "
         line += f"centre shift {shift:8.2e}, {seconds:.3f} s"
         left = self._seconds_left(number)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import queue
 import time
 from collections.abc import Callable
@@ -113,6 +112,7 @@ class Shard:
         if self.balancer:
             visit = self.balancer.timed(visit)
         journal = self._monitor and self._monitor.journal
+        advance = self._monitor and self._monitor.pass_over(len(self.blocks))
         waiting: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
         for block in (*self.blocks, *[None] * max(1, n_threads)):
             waiting.put(block)
@@ -120,8 +120,9 @@ class Shard:
         def work() -> T:
             accumulator = start()
             while block := waiting.get():
-                if journal:
+                if journal and advance:
                     journal.check()
+                    advance()
                 visit(block, accumulator)
             return accumulator
 
@@ -204,7 +205,7 @@ class Shard:
         """
         self._preparer = Preparer(self.source, self.options.missing, self.scaling, unit_length)
         problems: dict[int, InputError] = {}
-        rates, n_done = [], itertools.count(1)
+        rates = []
         if self.keeper:
             self.keeper.order(self.blocks)
             for block in self.blocks:
@@ -220,8 +221,6 @@ class Shard:
                 problems[block.span.start] = problem
                 return None
             rates.append((time.perf_counter() - began) / len(block.span))
-            if self._monitor:
-                self._monitor.listener.advance("reading", next(n_done), len(self.blocks))
             return survey
 
         surveys = [survey for survey in self.map(read) if survey and survey.n_rows]

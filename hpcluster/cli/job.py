@@ -113,4 +113,5 @@ def _end_together(group: Group, message: str, status: int, patience: float | Non
 def _abort(group: Group, message: str, status: int) -> None:
     with suppress(OSError):
         print(message, file=sys.stderr, flush=True)
+    time.sleep(0.2)  # an abort drops what the launcher has not passed on yet
     group.abort(status)
