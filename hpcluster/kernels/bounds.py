@@ -1,9 +1,9 @@
-"""Relabelling rows, with bounds that show which rows and centres need no look.
+"""Relabelling a block tile by tile, with bounds that show which centres a tile need not meet.
 
-Bounds are stored with the centres' total drift so far added in, so a row that is skipped is
-never written. There are two levels. A row's gap is how much nearer its own centre is than any
-other. Where the gap may have closed, a 16-bit lower bound for each group of centres (often a
-group of one) says which groups to measure. Distances are in the panel's scaled units.
+For each tile and centre there is a margin: at least how much further each row is from that centre
+than from its own. Moves of either centre wear it down, and a centre is measured again once its
+margin is gone. Sorting similar rows into one tile makes this nearly as sharp as a bound for each
+row, at a small part of the memory and with every step in vectors.
 """
 
 from __future__ import annotations
@@ -13,374 +13,267 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.kernels import simd
-from hpcluster.kernels.compile import bare, inline, kernel
-from hpcluster.kernels.distance import EUCLIDEAN, cost
+from hpcluster.kernels.compile import inline, kernel
+from hpcluster.kernels.distance import MANHATTAN
+from hpcluster.kernels.panel import Panel, aligned
 from hpcluster.kernels.simd import LANES, get, put
 from hpcluster.kernels.tiles import (
+    BEST,
+    COST,
+    ERROR,
     INFINITY,
+    MARGIN,
+    NEAR,
     ROWS,
-    TRUSTED,
-    ZERO,
-    Panel,
+    SLACK,
+    STEP,
+    Changes,
     Tile,
-    aligned,
-    assign_tile,
-    fetch_row,
-    margins,
+    break_ties,
+    load_tile,
     new_tile,
-    stage_row,
+    precision,
+    score_tile,
+    words_in_tile,
 )
 
-SWEEP = 2 * LANES  # 16-bit bounds in a vector; a row's bounds are padded to a multiple
+SWEEP = 2 * LANES  # margins in a vector; a tile's margins are padded to a multiple
 FAR = 65535
-_DOWN, _UP = np.float32(1 - 2.0**-21), np.float32(1 + 2.0**-21)
-_BATCH = 64  # rows sifted at a time, so that their bounds are still in cache
+_CLASSES, _GRADES = 16, 256
 
 
-class Drift(NamedTuple):
-    """How far centres have moved since the bounds began, and how they are grouped."""
+class Layout(NamedTuple):
+    """A block's rows in tiles. What is not kept is empty."""
 
-    gap: np.ndarray  # (k,) float32: the most that a row of this cluster has lost of its gap
-    own: np.ndarray  # (k,) float32
-    group: np.ndarray  # (groups padded,) float32: the total of each pass's longest move
-    group_ticks: np.ndarray  # the same as uint16, rounded up
-    members: np.ndarray  # int32 centres, group after group, padded with k
-    place_of: np.ndarray  # (k,) int32, in `members`
-    group_size: int  # 1, or a multiple of LANES
-    n_groups: int
-    lanes: np.ndarray  # float32 (members / LANES, d, LANES), unless the groups are of one
-
-
-class RowState(NamedTuple):
-    """A block's state. Arrays of a level that is not kept are empty."""
-
-    labels: np.ndarray  # (n,) int32
-    gaps: np.ndarray  # (n,) float32
-    uppers: np.ndarray  # (n,) float32, on the distance to the row's own centre
-    lowers: np.ndarray  # (n, groups padded) uint16, on the distance to a group's other centres
-
-
-class Changes(NamedTuple):
-    """Space to list the rows whose label changes."""
-
-    rows: np.ndarray  # (n + 1,) int32
-    previous: np.ndarray  # (n + 1,) int32
-
-
-@inline
-def set_label(labels: np.ndarray, row: int, label: int, changes: Changes, n_changed: int) -> int:
-    previous = get(labels, row)
-    put(labels, row, label)
-    put(changes.rows, n_changed, row)
-    put(changes.previous, n_changed, previous)
-    return n_changed + (previous != label)
+    order: np.ndarray  # int32 rows, tile after tile
+    packed: np.ndarray  # the tiles as words, with room for `load_tile` to overrun
+    owners: np.ndarray  # int32 labels in that order, padded to whole tiles; empty if not sorted
+    keys: np.ndarray  # uint16, in that order too: a class of distance, and a grade of margin
+    margins: np.ndarray  # (tiles, k padded) uint16, in the panel's scaled units
 
 
 @kernel
-def list_unsettled(labels: np.ndarray, gaps: np.ndarray, lost: np.ndarray, todo: np.ndarray) -> int:
-    count = 0
-    for row in range(len(labels)):
-        put(todo, count, row)
-        count += get(gaps, row) <= get(lost, get(labels, row))
+def wear_margins(layout: Layout, moves: np.ndarray, padding: np.ndarray, todo: np.ndarray) -> int:
+    """Take the centres' uint16 `moves` off the margins, and list the tiles that lose one.
+
+    `padding` is not zero where a margin belongs to no centre.
+    """
+    margins, count = layout.margins, 0
+    n_tiles, width = margins.shape
+    for number in range(n_tiles):
+        own, lanes = 0, (1 << ROWS) - 1
+        while lanes:
+            at = number * ROWS
+            label = get(layout.owners, at + simd.lowest_bit(lanes))
+            lanes &= simd.bits(simd.load(layout.owners, at, ROWS) != label)
+            own = max(own, np.int64(get(moves, label)))
+        least = simd.splat(np.uint16(FAR), SWEEP)
+        for first in range(0, width, SWEEP):
+            left = simd.subtract_to_zero(simd.load(margins, number * width + first, SWEEP), own)
+            left = simd.subtract_to_zero(left, simd.load(moves, first, SWEEP))
+            simd.store(margins, number * width + first, left)
+            least = simd.minimum(least, left | simd.load(padding, first, SWEEP))
+        put(todo, count, number)
+        count += simd.bits(least == 0) != 0
     return count
 
 
 @inline
-def _keep_gap(state: RowState, drift: Drift, row: int, label: int, gap: Any) -> None:
-    put(state.gaps, row, (gap + get(drift.gap, label)) * _DOWN)
+def _list_candidates(layout: Layout, number: int, k: int, listed: np.ndarray) -> int:
+    """List from k + STEP the centres that a tile must meet: its own, and those with no margin left.
+
+    Returns k, with nothing listed, if they are nearly all.
+    """
+    margins, lanes = layout.margins, (1 << ROWS) - 1
+    width, count = margins.shape[1], 0
+    at, most = number * width, k - k // 4 - STEP // 2
+    for first in range(0, width, SWEEP):
+        gone = simd.bits(simd.load(margins, at + first, SWEEP) == 0)
+        gone &= (1 << min(k - first, SWEEP)) - 1
+        if count + simd.count_bits(gone) > most or (first >= 4 * SWEEP and count == first):
+            return k
+        while gone:
+            put(listed, k + STEP + count, first + simd.lowest_bit(gone))
+            count, gone = count + 1, gone & (gone - 1)
+    while lanes:
+        label = get(layout.owners, number * ROWS + simd.lowest_bit(lanes))
+        lanes &= simd.bits(simd.load(layout.owners, number * ROWS, ROWS) != label)
+        put(listed, k + STEP + count, label)
+        count += get(margins, at + label) != 0
+    simd.store(listed, k + STEP + count, simd.splat(np.int32(k), STEP))
+    return min(count, k)
 
 
 @inline
-def _keep_upper(state: RowState, drift: Drift, row: int, label: int, upper: Any) -> None:
-    put(state.uppers, row, upper - get(drift.own, label) * _DOWN)
-
-
-@bare
-def _keep_lowers(
-    todo: np.ndarray,
-    start: int,
-    count: int,
+def _renew_margins(
     panel: Panel,
-    state: RowState,
-    drift: Drift,
+    candidates: np.ndarray,
+    listed_at: int,
+    count: int,
     tile: Tile,
     square: np.ndarray,
+    margins: np.ndarray,
+    at: int,
+    gain: float,
 ) -> None:
-    """Turn a tile's scores into its rows' bounds for every group."""
-    for line in range(count):
-        put(tile.scores, get(tile.places, line) * ROWS + line, INFINITY)
-    shrink = margins(panel)[2]
-    bases = (simd.load(tile.shifts, 0, ROWS) - simd.load(tile.slacks, 0, ROWS)) * shrink
-    size, width = drift.group_size, state.lowers.shape[1]
-    turned = LANES * ROWS
-    for first in range(0, width, LANES):
-        for group in range(first, first + LANES):
-            ticks = simd.splat(np.float32(FAR), ROWS)
-            if group < drift.n_groups:
-                scores = simd.load(tile.scores, group * size * ROWS, ROWS)
-                for place in range(group * size + 1, (group + 1) * size):
-                    scores = simd.minimum(scores, simd.load(tile.scores, place * ROWS, ROWS))
-                lowers = simd.sqrt(simd.maximum(simd.fma(scores, 2 * shrink, bases), 0))
-                ticks = simd.minimum(lowers + get(drift.group, group) * _DOWN, FAR)
-            simd.store(square, (group - first) * ROWS, ticks)
-        for half in range(0, ROWS, LANES):
-            simd.transpose(square, half, ROWS, square, turned + half * LANES, LANES)
-        for line in range(count):
-            whole = simd.convert(simd.load(square, turned + line * LANES, LANES), np.int32)
-            at = get(todo, start + line) * width + first
-            simd.store(state.lowers, at, simd.convert(whole, np.uint16))
+    """Set the candidates' margins from their scores.
+
+    A lead in cost is worth the least in distance for the row that lies furthest out.
+    """
+    results, (_, grow, shrink) = tile.results, precision(panel)
+    best = simd.load(results, BEST, ROWS)
+    furthest = simd.greatest(simd.load(results, COST, ROWS))
+    slack = simd.greatest(simd.load(results, SLACK, ROWS))
+    floor, reach = (furthest - slack - slack) * shrink, (furthest + slack) * grow
+    reach = reach if panel.metric == MANHATTAN else np.sqrt(reach)
+    reach += 2 * simd.greatest(simd.load(results, ERROR, ROWS))
+    if simd.bits(simd.load(results, NEAR, ROWS) == INFINITY):
+        reach = INFINITY
+    for first in range(0, count, LANES):
+        for line in range(LANES if count - first > STEP else STEP):
+            scores = simd.load(tile.scores, (first + line) * ROWS, ROWS)
+            leads = simd.where(scores > best, scores - best, INFINITY)
+            simd.store(square, line * LANES, simd.fold_minimum(leads, LANES))
+        far = simd.fma(simd.line_minima(square), gain * shrink, floor)
+        far = far if panel.metric == MANHATTAN else simd.sqrt(simd.maximum(far, 0))
+        ticks = simd.convert(simd.minimum(simd.maximum(far - reach, 0), FAR), np.int32)
+        if count == len(panel.exact) and first + LANES <= count:
+            simd.store(margins, at + first, simd.convert(ticks, np.uint16))
+            continue
+        simd.store(square, 0, simd.reinterpret(ticks, np.float32))
+        for line in range(min(LANES, count - first)):
+            margin = simd.reinterpret(get(square, line), np.int32)
+            put(margins, at + get(candidates, listed_at + first + line), margin)
 
 
-@kernel
-def search_rows(
-    rows: np.ndarray,
-    todo: np.ndarray,
-    panel: Panel,
-    state: RowState,
-    drift: Drift,
-    changes: Changes,
-    n_changed: int,
+@inline
+def _sort_keys(results: np.ndarray) -> Any:
+    """A class for each doubling of the distance, and 16 grades for each of the margin."""
+    near = simd.minimum(simd.maximum(simd.load(results, NEAR, ROWS), 2), 2.0**17 - 1)
+    margin = simd.minimum(simd.maximum(simd.load(results, MARGIN, ROWS), 1), FAR)
+    classes = (simd.reinterpret(near, np.int32) >> 23) - 128
+    grades = (simd.reinterpret(margin, np.int32) >> 19) - (127 << 4)
+    return simd.convert((classes << 8) | grades, np.uint16)
+
+
+@inline
+def _record(
+    labels: np.ndarray, layout: Layout, start: int, tile: Tile, changes: Changes, n_changed: int
 ) -> int:
-    """Compare the rows in `todo` with every centre, and renew whichever bounds are kept."""
-    members, n_members = drift.members, drift.n_groups * drift.group_size
-    tile, square = new_tile(len(panel.origin), n_members), aligned(2 * LANES * ROWS)
-    short = rows.shape[1] * rows.itemsize <= 512  # the processor fetches long rows by itself
-    for start in range(0, len(todo), ROWS):
-        if short:
-            for ahead in range(start + ROWS, min(start + 2 * ROWS, len(todo))):
-                fetch_row(rows, get(todo, ahead))
-        assign_tile(rows, todo, start, len(todo), panel, members, 0, n_members, tile)
-        count = min(ROWS, len(todo) - start)
-        for line in range(count):
-            row, label = get(todo, start + line), get(members, get(tile.places, line))
-            n_changed = set_label(state.labels, row, label, changes, n_changed)
-            if len(state.gaps):
-                _keep_gap(state, drift, row, label, get(tile.lowers, line) - get(tile.uppers, line))
-            if len(state.uppers):
-                _keep_upper(state, drift, row, label, get(tile.uppers, line))
-        if len(state.uppers):
-            _keep_lowers(todo, start, count, panel, state, drift, tile, square)
+    """Take a tile's winners as its labels, and list those that change."""
+    count, is_sorted = min(len(labels) - start, ROWS), len(layout.owners) > 0
+    if count < ROWS:  # the spare lanes repeat the last row, so they repeat its label
+        for line in range(count, ROWS):
+            put(tile.winners, line, get(tile.winners, count - 1))
+    held, winners = layout.owners if is_sorted else labels, simd.load(tile.winners, 0, ROWS)
+    previous = simd.load_first(held, start, count, ROWS)
+    changed = simd.bits(winners != previous) & ((1 << count) - 1)
+    if changed == (1 << ROWS) - 1 and not is_sorted:
+        simd.store(changes.rows, n_changed, simd.load(layout.order, start, ROWS))
+        simd.store(changes.previous, n_changed, previous)
+        simd.store(labels, start, winners)
+        return n_changed + ROWS
+    if not changed:
+        return n_changed
+    while changed:
+        line, changed = simd.lowest_bit(changed), changed & (changed - 1)
+        row = get(layout.order, start + line)
+        put(changes.rows, n_changed, row)
+        put(changes.previous, n_changed, get(held, start + line))
+        put(labels, row, get(tile.winners, line))
+        n_changed += 1
+    if is_sorted:
+        simd.store(held, start, winners)
     return n_changed
 
 
-@inline
-def _current_lowers(state: RowState, drift: Drift, row: int, first: int) -> Any:
-    stored = simd.load(state.lowers, row * state.lowers.shape[1] + first, SWEEP)
-    return simd.subtract_to_zero(stored, simd.load(drift.group_ticks, first, SWEEP))
-
-
-@inline
-def _least_lower(state: RowState, drift: Drift, row: int) -> Any:
-    least = _current_lowers(state, drift, row, 0)
-    for first in range(SWEEP, state.lowers.shape[1], SWEEP):
-        least = simd.minimum(least, _current_lowers(state, drift, row, first))
-    return np.float32(simd.least(least))
-
-
-@inline
-def _square_to(staged: np.ndarray, narrow: np.ndarray, center: int) -> Any:
-    width = narrow.shape[1]
-    paired = width - width % SWEEP
-    squares = simd.splat(ZERO, SWEEP)
-    for column in range(0, paired, SWEEP):
-        deltas = simd.load(staged, column, SWEEP)
-        deltas -= simd.load(narrow, center * width + column, SWEEP)
-        squares = simd.fma(deltas, deltas, squares)
-    if paired < width:
-        deltas = simd.load_first(staged, paired, LANES, SWEEP)
-        deltas -= simd.load_first(narrow, center * width + paired, LANES, SWEEP)
-        squares = simd.fma(deltas, deltas, squares)
-    return simd.total(squares)
-
-
-@inline
-def _measure_group(
-    staged: np.ndarray, panel: Panel, drift: Drift, group: int, left_out: int, near: np.ndarray
-) -> Any:
-    """The least squared distance to a group, without centre `left_out`; `near` gets them all."""
-    if drift.group_size == 1:
-        square = INFINITY if group == left_out else _square_to(staged, panel.narrow, group)
-        put(near, group, square)
-        return square
-    d, least = drift.lanes.shape[1], simd.splat(INFINITY, LANES)
-    for place in range(group * drift.group_size, (group + 1) * drift.group_size, LANES):
-        even = odd = simd.splat(ZERO, LANES)
-        for column in range(0, d, 2):
-            at = place * d + column * LANES
-            first = simd.load(drift.lanes, at, LANES) - get(staged, column)
-            second = simd.load(drift.lanes, at + LANES, LANES) - get(staged, column + 1)
-            even, odd = simd.fma(first, first, even), simd.fma(second, second, odd)
-        members = simd.load(drift.members, place, LANES)
-        squares = simd.where(members == left_out, INFINITY, even + odd)
-        simd.store(near, place, squares)
-        least = simd.minimum(least, squares)
-    return simd.least(least)
-
-
-@inline
-def _ticks(square: Any, slack: Any, shrink: Any, drifted: Any) -> Any:
-    lower = np.sqrt(max((square - slack) * shrink, ZERO))
-    return np.int32(min(lower + drifted * _DOWN, np.float32(FAR)))
-
-
-@bare
-def _nearest_measured(
-    rows: np.ndarray,
-    row: int,
-    panel: Panel,
-    drift: Drift,
-    groups: np.ndarray,
-    n_groups: int,
-    near: np.ndarray,
-    limit: Any,
-    leader: int,
-) -> int:
-    """The winner among `leader`, unless that is -1, and the measured centres within `limit`."""
-    least = -1.0  # not worked out while the leader has no rival
-    for at in range(n_groups):
-        first = get(groups, at) * drift.group_size
-        for place in range(first, first + drift.group_size):
-            if get(near, place) > limit:
-                continue
-            center = get(drift.members, place)
-            if leader < 0:
-                leader = center
-                continue
-            if least < 0:
-                least = cost(rows, row, panel.exact, leader, EUCLIDEAN)
-            exact = cost(rows, row, panel.exact, center, EUCLIDEAN)
-            if exact < least or (exact == least and center < leader):
-                least, leader = exact, center
-    return leader
-
-
 @kernel
-def search_groups(
+def search_tiles(
     rows: np.ndarray,
+    labels: np.ndarray,
     todo: np.ndarray,
     panel: Panel,
-    state: RowState,
-    drift: Drift,
+    sums: np.ndarray | None,
+    layout: Layout,
+    unpacked: bool,
+    pruned: bool,
+    given: np.ndarray,
+    listed: np.ndarray,
     changes: Changes,
-    most_groups: int,
 ) -> tuple[int, int, int]:
-    """Settle the rows in `todo` by measuring only the groups whose bounds fail.
+    """Relabel the tiles numbered in `todo`, and renew their margins if there are any.
 
-    Rows for which more than `most_groups` fail go to the front of `todo`, for `search_rows`.
-    Returns their count, the count of changed labels, and the count of groups measured.
+    `unpacked` tiles are read from `rows`, and then are all in `todo` if they are to be kept.
+    `listed` starts with all centres and their padding. A tile meets the run of it that `given`
+    names by start and length; without that, what its margins leave if `pruned`, or else all.
+    Returns the counts of changed labels, of candidates met, and of exact costs worked out.
     """
-    width, lowers, k = state.lowers.shape[1], state.lowers, len(panel.exact)
-    staged, near = aligned(len(panel.origin)), aligned(len(drift.members))
-    groups, leasts = np.empty(width, np.int32), aligned(width)
-    batch, floors = np.empty(_BATCH + 1, np.int32), aligned(_BATCH + 1)
-    unit_slack, grow, shrink = margins(panel)
-    n_left = n_changed = n_measured = 0
-    for start in range(0, len(todo), _BATCH):
-        n_batch = 0
-        for at in range(start, min(start + _BATCH, len(todo))):
-            fetch_row(lowers, get(todo, min(at + 4, len(todo) - 1)))
-            row = get(todo, at)
-            label, floor = get(state.labels, row), _least_lower(state, drift, row)
-            upper = (get(state.uppers, row) + get(drift.own, label)) * _UP
-            _keep_gap(state, drift, row, label, floor - upper)
-            put(batch, n_batch, row)
-            put(floors, n_batch, floor)
-            n_batch += floor <= upper
-
-        for at in range(min(2, n_batch)):
-            fetch_row(rows, get(batch, at))
-        for at in range(n_batch):
-            if at + 2 < n_batch:
-                fetch_row(rows, get(batch, at + 2))
-            row, floor = get(batch, at), get(floors, at)
-            label = get(state.labels, row)
-            stage_row(rows, row, panel, staged, 0)
-            slack = _square_to(staged, panel.narrow, k) * unit_slack + np.float32(1e-30)
-            own = _square_to(staged, panel.narrow, label)
-            upper = np.sqrt((own + slack) * grow)
-            if not upper < floor:
-                n_groups = most_groups + 1
-                if upper < FAR - 1 and slack < TRUSTED:
-                    n_groups = 0
-                    for first in range(0, width, SWEEP):
-                        failed = simd.bits(_current_lowers(state, drift, row, first) <= upper)
-                        while failed:
-                            put(groups, n_groups, first + simd.lowest_bit(failed))
-                            n_groups, failed = n_groups + 1, failed & (failed - 1)
-                        if n_groups > most_groups:
-                            break
-                if n_groups > most_groups:
-                    put(todo, n_left, row)
-                    n_left += 1
-                    continue
-                n_measured += n_groups
-                rival = INFINITY
-                for which in range(n_groups):
-                    least = _measure_group(staged, panel, drift, get(groups, which), label, near)
-                    put(leasts, which, least)
-                    rival = min(rival, least)
-                for which in range(n_groups):
-                    group = get(groups, which)
-                    ticks = _ticks(get(leasts, which), slack, shrink, get(drift.group, group))
-                    put(lowers, row * width + group, ticks)
-                limit = (min(own, rival) + slack) * grow * grow * grow + slack
-                if rival <= limit:
-                    n_close = 0
-                    for which in range(n_groups):
-                        put(groups, n_close, get(groups, which))
-                        n_close += get(leasts, which) <= limit
-                    leader = label if own <= limit else -1
-                    winner = _nearest_measured(
-                        rows, row, panel, drift, groups, n_close, near, limit, leader
-                    )
-                    if winner != label:
-                        group = get(drift.place_of, label) // drift.group_size
-                        ticks = _ticks(own, slack, shrink, get(drift.group, group))
-                        put(lowers, row * width + group, min(ticks, lowers[row, group]))
-                        group = get(drift.place_of, winner) // drift.group_size
-                        least = _measure_group(staged, panel, drift, group, winner, near)
-                        ticks = _ticks(least, slack, shrink, get(drift.group, group))
-                        put(lowers, row * width + group, ticks)
-                        label, upper = winner, np.sqrt((min(own, rival) + slack) * grow)
-                        n_changed = set_label(state.labels, row, label, changes, n_changed)
-                floor = _least_lower(state, drift, row)
-            _keep_upper(state, drift, row, label, upper)
-            _keep_gap(state, drift, row, label, floor - upper)
-    return n_left, n_changed, n_measured
-
-
-@inline
-def _add_up(totals: np.ndarray, at: int, move: float) -> None:
-    """Add, rounding up, so that a difference of totals never understates the moves between."""
-    if move:
-        totals[at] = (totals[at] + move) * (1 + 2.0**-22) + 1e-30
+    n, k, order, margins = len(labels), len(panel.exact), layout.order, layout.margins
+    tile, square = new_tile(panel, k), aligned(LANES * LANES, panel.offsets)
+    kept = len(layout.packed) > 0
+    columns, size = (layout.packed, words_in_tile(panel)) if kept else (tile.columns, 0)
+    n_changed = n_met = n_costs = 0
+    for index in range(len(todo)):
+        number, following = get(todo, index), get(todo, min(index + 1, len(todo) - 1))
+        start, at, line_at = number * ROWS, number * size, number * margins.shape[1]
+        ahead = simd.location(columns, following * size)
+        ahead_end = ahead + 4 * size
+        if unpacked:
+            load_tile(rows, order, start, n, panel, tile.staged, columns, at)
+            if not len(layout.owners):
+                ahead = simd.location(rows, following * ROWS * rows.shape[1])
+                ahead_end = simd.location(rows, (following + 1) * ROWS * rows.shape[1])
+        count = _list_candidates(layout, number, k, listed) if pruned else k
+        first = 0 if count == k else k + STEP
+        if len(given):
+            first, count = get(given, 2 * index), get(given, 2 * index + 1)
+        n_met += max(count, STEP)
+        tied = score_tile(columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end)
+        if len(margins):
+            gain = np.float32(2 if sums is None else 1)
+            _renew_margins(panel, listed, first, count, tile, square, margins, line_at, gain)
+        tied &= (1 << min(n - start, ROWS)) - 1
+        if tied:
+            n_costs += break_ties(
+                rows, order, start, tied, panel, listed, first, count, tile, margins, line_at
+            )
+        if len(layout.keys):
+            simd.store(layout.keys, start, _sort_keys(tile.results))
+        n_changed = _record(labels, layout, start, tile, changes, n_changed)
+    return n_changed, n_met, n_costs
 
 
 @kernel
-def add_moves(drift: Drift, moves: np.ndarray) -> None:
-    longest = second = 0.0
-    for move in moves:
-        longest, second = max(longest, move), max(second, min(longest, move))
-    for center in range(len(moves)):
-        _add_up(drift.own, center, moves[center])
-        _add_up(drift.gap, center, moves[center] + (longest if moves[center] < longest else second))
-    for group in range(drift.n_groups if len(drift.group) else 0):
-        longest = 0.0
-        for place in range(group * drift.group_size, (group + 1) * drift.group_size):
-            if drift.members[place] < len(moves):
-                longest = max(longest, moves[drift.members[place]])
-        _add_up(drift.group, group, longest)
-        drift.group_ticks[group] = min(np.ceil(drift.group[group]), FAR)
-
-
-@kernel
-def in_lanes(panel: Panel, drift: Drift) -> np.ndarray:
-    """The groups' centres side by side, with an even number of columns."""
-    k, d = panel.exact.shape
-    d, n_members = d + d % 2, drift.n_groups * drift.group_size
-    lanes = aligned(n_members * d)
-    for place in range(n_members):
-        center, at = drift.members[place], (place - place % LANES) * d + place % LANES
-        for column in range(d):
-            put(lanes, at + column * LANES, panel.narrow[center, column] if center < k else 1e17)
-    return lanes.reshape(n_members // LANES, d, LANES)
+def sort_rows(labels: np.ndarray, old: Layout, new: Layout, in_turn: np.ndarray) -> None:
+    """Set the new order and owners: by class of distance, by label as `in_turn` lists them, and
+    by grade of margin. The two layouts may share their arrays.
+    """
+    n, k, keys = len(labels), len(in_turn), old.keys
+    owners, ranks = old.owners if len(old.owners) else labels, np.empty(k, np.int32)
+    for rank in range(k):
+        ranks[in_turn[rank]] = rank
+    grades, buckets = np.zeros(_GRADES + 1, np.int32), np.zeros(_CLASSES * k + 1, np.int32)
+    for place in range(n):
+        key = np.int64(get(keys, place))
+        bucket = (key >> 8) * k + get(ranks, get(owners, place))
+        put(grades, (key & 255) + 1, get(grades, (key & 255) + 1) + 1)
+        put(buckets, bucket + 1, get(buckets, bucket + 1) + 1)
+    for grade in range(_GRADES):
+        grades[grade + 1] += grades[grade]
+    graded = np.empty(n, np.int64)
+    for place in range(n):
+        key = np.int64(get(keys, place))
+        bucket, at = (key >> 8) * k + get(ranks, get(owners, place)), get(grades, key & 255)
+        put(grades, key & 255, at + 1)
+        put(graded, at, (bucket << 32) | get(old.order, place))
+    for bucket in range(_CLASSES * k):
+        buckets[bucket + 1] += buckets[bucket]
+        for place in range(buckets[bucket], buckets[bucket + 1]):
+            put(new.owners, place, get(in_turn, bucket % k))
+    for place in range(n, len(new.owners)):
+        put(new.owners, place, get(new.owners, n - 1))
+    for place in range(n):
+        bucket, row = get(graded, place) >> 32, get(graded, place) & 0xFFFFFFFF
+        at = get(buckets, bucket)
+        put(buckets, bucket, at + 1)
+        put(new.order, at, row)

@@ -15,6 +15,7 @@ import numpy as np
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import bare, inline, kernel, routine
 from hpcluster.kernels.hashing import uniform
+from hpcluster.kernels.panel import aligned
 from hpcluster.kernels.simd import get, put
 from hpcluster.kernels.tiles import (
     INFINITY,
@@ -22,7 +23,6 @@ from hpcluster.kernels.tiles import (
     SQUARES,
     STEP,
     ZERO,
-    aligned,
     enter_step,
     no_leaders,
     step_sums,
@@ -57,6 +57,11 @@ class Solution(NamedTuple):
     second: np.ndarray  # the same; a lower bound, except after a thorough `_assign`
 
 
+@routine
+def _floats(count: int) -> np.ndarray:
+    return aligned(count, np.empty(0, np.float32))
+
+
 @inline
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for at in range(source.size):
@@ -79,12 +84,14 @@ def _copy_solution(source: Solution, target: Solution) -> None:
 def _leaders(
     points: Points, tiles: np.ndarray, at: int, solution: Solution, count: int, out: np.ndarray
 ) -> None:
-    """A tile's least and second least distance to the listed centres, and the least's place."""
+    """A tile's least and second least distance to the listed centres, and the nearest."""
     leaders, d = no_leaders(), points.rows.shape[1]
     centers, offsets = solution.centers, solution.offsets
     for first in range(0, count, STEP):
-        sums = step_sums(tiles, at, d, centers, offsets, points.listed, first, SQUARES)
-        leaders = enter_step(leaders, sums, first, points.scores)
+        sums = step_sums(
+            tiles, at, d, centers, points.listed, first, SQUARES, simd.location(tiles, at)
+        )
+        leaders = enter_step(leaders, sums, 1, offsets, points.listed, first, points.scores, 0)
     simd.store(out, 0, leaders[0])
     simd.store(out, ROWS, leaders[1])
     simd.store(out, 2 * ROWS, simd.convert(leaders[2], np.float32))
@@ -137,7 +144,7 @@ def _assign(points: Points, solution: Solution, thorough: bool, out: np.ndarray)
         for line in range(min(ROWS, n - start)):
             point, best, runner_up = start + line, get(out, line), get(out, ROWS + line)
             old = get(labels, point)
-            label = get(points.listed, np.int64(get(out, 2 * ROWS + line)))
+            label = np.int32(get(out, 2 * ROWS + line))
             if not thorough:
                 rest = get(second, point)
                 if solution.moved[old]:
@@ -167,7 +174,7 @@ def _assign(points: Points, solution: Solution, thorough: bool, out: np.ndarray)
             point = get(points.redo, start + line)
             put(nearest, point, get(out, line))
             put(second, point, get(out, ROWS + line))
-            label = get(points.listed, np.int64(get(out, 2 * ROWS + line)))
+            label = np.int32(get(out, 2 * ROWS + line))
             if label != get(labels, point):
                 _move_point(points, solution, point, label)
     for slot in range(len(solution.moved)):
@@ -220,9 +227,9 @@ def _add_centers(points: Points, solution: Solution, count: int, key: int) -> No
     """Greedy k-means++: each new centre is the best of STEP points drawn by their error."""
     n, d = points.rows.shape
     padded = len(solution.nearest)
-    errors, running = aligned(padded), np.empty(padded // 8)
+    errors, running = _floats(padded), np.empty(padded // 8)
     _copy(solution.nearest, errors)
-    squares, zeros = aligned(STEP * padded), np.zeros(n, np.float32)
+    squares = _floats(STEP * padded)
     trials, slot = np.empty(STEP, np.int32), 0
     for added in range(count):
         total = 0.0
@@ -242,7 +249,8 @@ def _add_centers(points: Points, solution: Solution, count: int, key: int) -> No
                 point += 1
             trials[trial] = point
         for start in range(0, n, ROWS):
-            sums = step_sums(points.tiles, start * d, d, points.rows, zeros, trials, 0, SQUARES)
+            ahead = simd.location(points.tiles, (start + ROWS) * d)
+            sums = step_sums(points.tiles, start * d, d, points.rows, trials, 0, SQUARES, ahead)
             for trial in range(STEP):
                 simd.store(squares, trial * padded + start, sums[trial])
         least, chosen = np.inf, 0
@@ -291,7 +299,7 @@ def _drop_centers(points: Points, solution: Solution, count: int, out: np.ndarra
 
 @routine
 def _new_solution(n: int, padded: int, d: int, n_slots: int) -> Solution:
-    offsets, nearest, second = aligned(n_slots + 1), aligned(padded), aligned(padded)
+    offsets, nearest, second = _floats(n_slots + 1), _floats(padded), _floats(padded)
     labels = np.empty(padded, np.int32)
     for slot in range(n_slots + 1):
         offsets[slot] = INFINITY
@@ -323,9 +331,9 @@ def search_summary(
     points = Points(
         rows,
         np.zeros(padded),
-        aligned(padded * d),
-        aligned(ROWS * d),
-        aligned((n_slots + STEP) * ROWS),
+        _floats(padded * d),
+        _floats(ROWS * d),
+        _floats(STEP * ROWS),
         np.empty(n_slots + STEP + 1, np.int32),
         np.empty(n, np.int32),
         np.zeros(1),
@@ -338,7 +346,7 @@ def search_summary(
     _copy(points.tiles[: ROWS * d], points.gathered)
 
     best, trial = _new_solution(n, padded, d, n_slots), _new_solution(n, padded, d, n_slots)
-    out = aligned(3 * ROWS)
+    out = _floats(3 * ROWS)
     _add_centers(points, best, k, key)
     least = _lloyd(points, best, out)
     while breath > 0 and patience > 0 and points.effort[0] < budget and least > 0:

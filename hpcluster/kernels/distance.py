@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
+from hpcluster.kernels.fetch import AHEAD
 from hpcluster.kernels.simd import get, put
 from hpcluster.kernels.sums import add_to_bins
 
@@ -18,7 +19,7 @@ STRANDS = 8  # part of the definition, so not the processor's width; NumPy sums 
 
 @inline
 def _moments(
-    rows: np.ndarray, row: int, centers: np.ndarray, center: int
+    rows: np.ndarray, row: int, centers: np.ndarray, center: int, ahead: int
 ) -> tuple[float, float, float]:
     """Σδ², Σ|δ| and Σδ. The compiler drops those that a caller does not use."""
     d = rows.shape[1]
@@ -27,6 +28,8 @@ def _moments(
     if whole:
         first = second = third = simd.splat(0.0, STRANDS)
         for column in range(0, whole, STRANDS):
+            if ahead:
+                simd.prefetch(rows, row * d + column + ahead)
             values = simd.convert(simd.load(rows, row * d + column, STRANDS), np.float64)
             deltas = values - simd.load(centers, center * d + column, STRANDS)
             first += deltas * deltas
@@ -43,10 +46,12 @@ def _moments(
 
 
 @inline
-def cost(rows: np.ndarray, row: int, centers: np.ndarray, center: int, metric: int) -> float:
+def cost(
+    rows: np.ndarray, row: int, centers: np.ndarray, center: int, metric: int, ahead: int = 0
+) -> float:
     if metric == EUCLIDEAN:
-        return _moments(rows, row, centers, center)[0]
-    squares, magnitudes, signed = _moments(rows, row, centers, center)
+        return _moments(rows, row, centers, center, ahead)[0]
+    squares, magnitudes, signed = _moments(rows, row, centers, center, ahead)
     if metric == MANHATTAN or magnitudes == 0:
         return magnitudes
     stretch = 2 - abs(signed) / magnitudes
@@ -58,7 +63,11 @@ def own_costs(rows: np.ndarray, labels: np.ndarray, centers: np.ndarray, metric:
     """Each row's cost at its label's centre, or at centre 0 if `labels` is empty."""
     costs = np.empty(len(rows))
     for row in range(len(rows)):
-        put(costs, row, cost(rows, row, centers, get(labels, row) if len(labels) else 0, metric))
+        put(
+            costs,
+            row,
+            cost(rows, row, centers, get(labels, row) if len(labels) else 0, metric, AHEAD),
+        )
     return costs
 
 

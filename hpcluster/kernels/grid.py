@@ -6,60 +6,50 @@ A cell that keeps its one owner costs nothing per row. Cells are tested as in Ka
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from hpcluster.kernels.bounds import Changes, set_label
-from hpcluster.kernels.compile import bare, inline, kernel, routine
+from hpcluster.kernels.compile import inline, kernel, routine
 from hpcluster.kernels.distance import MANHATTAN, MSD, cost
 from hpcluster.kernels.simd import get, put
-from hpcluster.kernels.tiles import ROWS, STEP, Panel, assign_tile, new_tile
+from hpcluster.kernels.tiles import ROWS, STEP
 
 _MOST_BITS = 13  # of a cell number; the counts of one sort stay in the first cache
-_MOST_DEPTH = 96
-START, STOP, AFTER, DEPTH, OWNER = range(5)
-
-
-class Grid(NamedTuple):
-    """Cells in depth-first order: a cell's first half follows it, and is followed by its second."""
-
-    order: np.ndarray  # (n,) int32 rows, cell after cell
-    cells: np.ndarray  # (m, 5) int32: its span in `order`, the cell after its last part, its
-    # depth, and the centre that owns all of it or -1
-    boxes: np.ndarray  # (m, 2, d) float64, tight around the cell's rows
+_MOST_DEPTH = 64  # below this, cells are halved by count
+# Cells lie in depth-first order, each followed by its two parts. Each has a span of tiles, a depth,
+# and the centre that owns all of it or -1. With t tiles, its parts end 2t - 1 cells on.
+START, STOP, DEPTH, OWNER = range(4)
 
 
 @inline
-def _bound(rows: np.ndarray, order: np.ndarray, start: int, stop: int, box: np.ndarray) -> None:
+def _bound(
+    rows: np.ndarray, order: np.ndarray, start: int, stop: int, boxes: np.ndarray, cell: int
+) -> None:
     d = rows.shape[1]
     for column in range(d):
         low = high = get(rows, get(order, start) * d + column)
         for at in range(start + 1, stop):
             value = get(rows, get(order, at) * d + column)
             low, high = min(low, value), max(high, value)
-        box[0, column], box[1, column] = low, high
+        boxes[cell, 0, column], boxes[cell, 1, column] = low, high
 
 
 @routine
 def _sort_by_cell(
     rows: np.ndarray, order: np.ndarray, codes: np.ndarray, start: int, stop: int, n_bits: int
-) -> bool:
-    """Sort a span by cell number, each bit of which halves the longest side. False if its rows
-    are all equal.
-    """
+) -> None:
+    """Sort a span by cell number, each bit of which halves the longest side."""
     d, count = rows.shape[1], stop - start
-    box = np.empty((2, d))
-    _bound(rows, order, start, stop, box)
+    box = np.empty((1, 2, d))
+    _bound(rows, order, start, stop, box, 0)
     sides, axes, n_halvings = np.empty(d), np.empty(n_bits, np.int64), np.zeros(d, np.int64)
     for column in range(d):
-        sides[column] = box[1, column] - box[0, column]
+        sides[column] = box[0, 1, column] - box[0, 0, column]
     for bit in range(n_bits):
         axis = 0
         for column in range(d):
             axis = column if sides[column] > sides[axis] else axis
         if sides[axis] < 1e-300:
-            return False
+            return
         axes[bit] = axis
         sides[axis] /= 2
         n_halvings[axis] += 1
@@ -76,7 +66,7 @@ def _sort_by_cell(
                 for lower in range(filled):
                     spread[filled + lower] = spread[lower] | (1 << (n_bits - 1 - bit))
                 filled *= 2
-        low, density = box[0, column], 1 / sides[column]
+        low, density = box[0, 0, column], 1 / sides[column]
         for at in range(count):
             position = np.int64((get(rows, get(unsorted, at) * d + column) - low) * density)
             put(numbers, at, get(numbers, at) | get(spread, min(position, filled - 1)))
@@ -93,70 +83,70 @@ def _sort_by_cell(
         put(ends, number, place + 1)
         put(order, place, get(unsorted, at))
         put(codes, place, number)
-    return True
+
+
+@inline
+def _middle(codes: np.ndarray, start: int, stop: int) -> int:
+    """Where in a sorted span the highest bit that differs turns on."""
+    last, shift = np.int64(get(codes, stop - 1)), 0
+    while (get(codes, start) ^ last) >> shift > 1:
+        shift += 1
+    low, high = start, stop - 1
+    while high - low > 1:
+        probe = (low + high) >> 1
+        low, high = (low, probe) if get(codes, probe) >> shift == last >> shift else (probe, high)
+    return high
 
 
 @kernel
-def build_grid(rows: np.ndarray, leaf_rows: int) -> Grid:
-    n, d = rows.shape
-    order, codes = np.empty(n, np.int32), np.zeros(n, np.uint16)
-    for row in range(n):
-        order[row] = row
-    cells = np.empty((8 * n // leaf_rows + 2 * _MOST_DEPTH, 5), np.int32)
-    waiting = np.empty((_MOST_DEPTH + 2, 3), np.int64)
-    waiting[0, 0], waiting[0, 1], waiting[0, 2] = 0, n, 0
-    n_cells, n_waiting = 0, 1
-    while n_waiting:
-        n_waiting -= 1
-        start, stop, depth = waiting[n_waiting, 0], waiting[n_waiting, 1], waiting[n_waiting, 2]
-        cell, n_cells = n_cells, n_cells + 1
-        cells[cell, START], cells[cell, STOP], cells[cell, DEPTH] = start, stop, depth
-        cells[cell, AFTER], cells[cell, OWNER] = n_cells, -1
-        no_room = depth == _MOST_DEPTH or n_cells + n_waiting + 2 > len(cells)
-        if stop - start <= leaf_rows or no_room:
-            continue
-        if codes[start] == codes[stop - 1]:
-            n_bits = 1
-            while n_bits < _MOST_BITS and leaf_rows << n_bits < 8 * (stop - start):
-                n_bits += 1
-            if not _sort_by_cell(rows, order, codes, start, stop, n_bits):
-                continue
-        # Split where the highest bit that differs turns on.
-        differing, first_high = np.int64(codes[start] ^ codes[stop - 1]), np.int64(codes[stop - 1])
-        shift = 0
-        while differing >> shift > 1:
-            shift += 1
-        low, middle = start, stop - 1
-        while middle - low > 1:
-            probe = (low + middle) // 2
-            if codes[probe] >> shift == first_high >> shift:
-                middle = probe
-            else:
-                low = probe
-        cells[cell, AFTER] = -1
-        for span in ((middle, stop), (start, middle)):
-            waiting[n_waiting, 0], waiting[n_waiting, 1] = span
-            waiting[n_waiting, 2] = depth + 1
-            n_waiting += 1
+def build_grid(rows: np.ndarray, order: np.ndarray, cells: np.ndarray, boxes: np.ndarray) -> None:
+    """Order the rows cell after cell, with cells cut at whole tiles.
 
-    boxes = np.empty((n_cells, 2, d))
-    for cell in range(n_cells - 1, -1, -1):
-        if cells[cell, AFTER] > 0:
-            _bound(rows, order, cells[cell, START], cells[cell, STOP], boxes[cell])
+    Fills in (2 × tiles - 1, 4) `cells`, and their (…, 2, d) `boxes`, tight around their rows.
+    """
+    n, d = rows.shape
+    codes = np.zeros(n, np.uint16)
+    for row in range(n):
+        put(order, row, row)
+    cells[0, START], cells[0, STOP], cells[0, DEPTH] = 0, (len(cells) + 1) // 2, 0
+    for cell in range(len(cells)):
+        first, after, depth = cells[cell, START], cells[cell, STOP], cells[cell, DEPTH]
+        cells[cell, OWNER] = -1
+        if after - first == 1:
             continue
-        second = cells[cell + 1, AFTER]
-        cells[cell, AFTER] = cells[second, AFTER]
+        # Rows that rounding to tiles has brought in from a neighbour do not decide the cut.
+        start, stop = first * ROWS + ROWS // 2, min(after * ROWS - ROWS // 2, n)
+        if codes[start] == codes[stop - 1] and depth < _MOST_DEPTH and after - first > 3:
+            n_bits = 3
+            while n_bits < _MOST_BITS and 1 << n_bits < 4 * (after - first):
+                n_bits += 1
+            _sort_by_cell(rows, order, codes, first * ROWS, min(after * ROWS, n), n_bits)
+        middle = (first + after) >> 1
+        if codes[start] != codes[stop - 1] and depth < _MOST_DEPTH:
+            middle = (_middle(codes, start, stop) + ROWS // 2) // ROWS
+            middle = min(max(middle, first + 1), after - 1)
+        second = cell + 2 * (middle - first)
+        cells[cell + 1, START], cells[cell + 1, STOP] = first, middle
+        cells[second, START], cells[second, STOP] = middle, after
+        cells[cell + 1, DEPTH] = cells[second, DEPTH] = depth + 1
+
+    for cell in range(len(cells) - 1, -1, -1):
+        first, after = cells[cell, START], cells[cell, STOP]
+        if after - first == 1:
+            _bound(rows, order, first * ROWS, min(after * ROWS, n), boxes, cell)
+            continue
+        second = cell + 2 * (cells[cell + 1, STOP] - first)
         for column in range(d):
             boxes[cell, 0, column] = min(boxes[cell + 1, 0, column], boxes[second, 0, column])
             boxes[cell, 1, column] = max(boxes[cell + 1, 1, column], boxes[second, 1, column])
-    return Grid(order, cells[:n_cells].copy(), boxes)
 
 
-@bare
+@inline
 def _possible_owners(
     boxes: np.ndarray,
     cell: int,
-    panel: Panel,
+    centers: np.ndarray,
+    metric: int,
     middle: np.ndarray,
     lists: np.ndarray,
     first: int,
@@ -164,7 +154,7 @@ def _possible_owners(
     target: int,
 ) -> int:
     """Copy from lists[first:] to lists[target:] the centres that could own a row of the cell."""
-    centers, metric, d = panel.exact, panel.metric, boxes.shape[2]
+    d = boxes.shape[2]
     lows, highs = 2 * cell * d, (2 * cell + 1) * d
     diagonal = 0.0
     for column in range(d):
@@ -217,53 +207,54 @@ def _possible_owners(
 
 
 @kernel
-def search_grid(
-    rows: np.ndarray, grid: Grid, panel: Panel, labels: np.ndarray, changes: Changes
-) -> tuple[int, int]:
-    """Returns the count of changed labels, and of the rows that had to be measured."""
-    order, cells, k = grid.order, grid.cells, len(panel.exact)
-    deepest = 0
+def visit_cells(
+    cells: np.ndarray,
+    boxes: np.ndarray,
+    centers: np.ndarray,
+    metric: int,
+    todo: np.ndarray,
+    given: np.ndarray,
+    listed: np.ndarray,
+) -> int:
+    """List the tiles whose labels may change, with their possible owners as
+    `search_tiles` takes them. Returns the number of tiles.
+    """
+    k, deepest = len(centers), 0
     for cell in range(len(cells)):
-        deepest = max(deepest, cells[cell, DEPTH])
-    lists = np.empty((deepest + 2) * k + STEP, np.int32)  # the owners of each open cell
-    ends = np.zeros(deepest + 3, np.int64)
+        deepest = max(deepest, get(cells, 4 * cell + DEPTH))
+    lists = np.empty((deepest + 2) * k, np.int32)  # the possible owners of each open cell
+    ends, middle = np.zeros(deepest + 3, np.int64), np.empty((1, centers.shape[1]))
     for center in range(k):
         lists[center] = center
     ends[1] = k
-    middle, tile = np.empty((1, rows.shape[1])), new_tile(len(panel.origin), k)
-    cell = n_changed = n_measured = 0
+    cell, n_todo, n_listed = 0, 0, k + STEP
     while cell < len(cells):
-        start, stop, after = cells[cell, START], cells[cell, STOP], cells[cell, AFTER]
-        depth = cells[cell, DEPTH]
+        start, stop, depth = cells[cell, START], cells[cell, STOP], cells[cell, DEPTH]
         first, target = ends[depth], ends[depth + 1]
         count = _possible_owners(
-            grid.boxes, cell, panel, middle, lists, first, target - first, target
+            boxes, cell, centers, metric, middle, lists, first, target - first, target
         )
         ends[depth + 2] = target + count
-        if count == 1:
-            owner = lists[target]
-            part = cell
-            while cells[cell, OWNER] != owner and part < after:
-                if cells[part, OWNER] == owner:
-                    part = cells[part, AFTER]
-                    continue
-                if cells[part, AFTER] == part + 1:
-                    for at in range(cells[part, START], cells[part, STOP]):
-                        n_changed = set_label(labels, get(order, at), owner, changes, n_changed)
-                if part > cell:
-                    cells[part, OWNER] = owner
-                part += 1
-            cells[cell, OWNER], cell = owner, after
+        owner, after = lists[target] if count == 1 else -1, cell + 2 * (stop - start) - 1
+        if count > 1 and stop - start > (2 if count <= STEP else 1):
+            cells[cell, OWNER] = -1
+            cell += 1
             continue
-        cells[cell, OWNER] = -1
-        if after == cell + 1:
-            n_measured += stop - start
-            for at in range(target + count, target + count + STEP):
-                put(lists, at, k)
-            for at in range(start, stop, ROWS):
-                assign_tile(rows, order, at, stop, panel, lists, target, count, tile)
-                for line in range(min(ROWS, stop - at)):
-                    label = get(lists, target + get(tile.places, line))
-                    n_changed = set_label(labels, get(order, at + line), label, changes, n_changed)
-        cell += 1
-    return n_changed, n_measured
+        run, n_before = 0, n_todo
+        if n_listed + count + STEP <= len(listed):
+            run = n_listed
+            for at in range(count + STEP):
+                put(listed, run + at, get(lists, target + at) if at < count else k)
+        while cell < after:
+            start, stop = cells[cell, START], cells[cell, STOP]
+            if count == 1 and cells[cell, OWNER] == owner:
+                cell += 2 * (stop - start) - 1
+                continue
+            if stop - start == 1:
+                todo[n_todo], given[n_todo, 0], given[n_todo, 1] = start, run, count if run else k
+                n_todo += 1
+            cells[cell, OWNER] = owner
+            cell += 1
+        if run and n_todo > n_before:
+            n_listed += (count + STEP - 1) & -STEP
+    return n_todo

@@ -19,9 +19,9 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.config import CPU_FEATURES
 from numba.extending import intrinsic, models, overload, register_model
 
-_FEATURES = get_host_cpu_features() if CPU_FEATURES is None else CPU_FEATURES
+FEATURES = get_host_cpu_features() if CPU_FEATURES is None else CPU_FEATURES
 # float32 lanes in a register; narrower processors use two registers for a vector.
-LANES = int(os.environ.get("HPCLUSTER_LANES") or (16 if "+avx512f" in _FEATURES else 8))
+LANES = int(os.environ.get("HPCLUSTER_LANES") or (16 if "+avx512f" in FEATURES else 8))
 
 _I32 = ir.IntType(32)
 
@@ -128,15 +128,53 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @operation
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        pointer = address(context, builder, array, args[0], args[1])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])
+def store_first(typing: Any, array: Any, offset: Any, n_used: Any, vector: Any) -> Any:
+    """Write only the first `n_used` lanes."""
 
-    return types.void(array, types.intp), generate
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        pointer = _vector_address(context, builder, sig, args, vector)
+        mask = _first_lanes(builder, args[2], vector.count)
+        call_llvm(builder, "masked.store", ir.VoidType(), [args[3], pointer, _I32(1), mask])
+
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
+@operation
+def location(typing: Any, array: Any, offset: Any) -> Any:
+    """An element's address, for `prefetch_at`."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.ptrtoint(address(context, builder, array, *args), cgutils.intp_t)
+
+    return types.intp(array, types.intp), generate
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _I32(0), _I32(2), _I32(1)])
+
+
+@operation
+def prefetch_at(typing: Any, place: Any) -> Any:
+    """Ask for a cache line that will be needed soon. Any address is safe."""
+    return types.void(types.intp), lambda context, builder, sig, args: _prefetch(
+        builder, builder.inttoptr(args[0], cgutils.voidptr_t)
+    )
+
+
+@operation
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    return types.void(array, types.intp), lambda context, builder, sig, args: _prefetch(
+        builder, address(context, builder, array, *args)
+    )
+
+
+@operation
+def zeros(typing: Any, dtype: Any, count: Any) -> Any:
+    """A vector of zeros in the type of a NumPy class or an array."""
+    vector = Vector(_lane_type(dtype), count.literal_value)
+    return vector(dtype, count), lambda context, *unused: context.get_value_type(vector)(None)
 
 
 @operation
@@ -191,7 +229,7 @@ def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
     return result(value, dtype), generate
 
 
-def _lanewise(emit: Callable[..., Any], mask: bool = False) -> Callable[..., Any]:
+def lanewise(emit: Callable[..., Any], mask: bool = False) -> Callable[..., Any]:
     """Type an operation on vectors, where a scalar stands for itself in every lane."""
 
     def typer(*operands: Any) -> Any:
@@ -212,11 +250,11 @@ def _lanewise(emit: Callable[..., Any], mask: bool = False) -> Callable[..., Any
 
 
 def _binary(emit: Callable[..., Any], mask: bool = False) -> Any:
-    return intrinsic(lambda typing, left, right: _lanewise(emit, mask)(left, right))
+    return intrinsic(lambda typing, left, right: lanewise(emit, mask)(left, right))
 
 
 def _unary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda typing, vector: _lanewise(emit)(vector))
+    return intrinsic(lambda typing, vector: lanewise(emit)(vector))
 
 
 def _compare(builder: Any, dtype: Any, symbol: str, left: Any, right: Any) -> Any:
@@ -292,7 +330,7 @@ subtract_to_zero = _binary(_llvm("usub.sat"))  # of unsigned integers
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c, rounded once where the processor can. For filters, never for answers."""
-    return _lanewise(_llvm("fmuladd"))(a, b, c)
+    return lanewise(_llvm("fmuladd"))(a, b, c)
 
 
 @intrinsic
@@ -355,6 +393,35 @@ least = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, "<", x, y)
 greatest = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, ">", x, y), x, y))
 
 
+_DISTANCES = [1 << bit for bit in range(LANES.bit_length() - 1)]
+
+
+def _swap(builder: Any, upper: Any, lower: Any, distance: int) -> tuple[Any, Any]:
+    """One stage of a transposition: swap the off-diagonal quarters of squares of this size."""
+    lanes = [i + (LANES - distance) * bool(i & distance) for i in range(LANES)]
+    first = shuffle(builder, upper, lower, lanes)
+    return first, shuffle(builder, upper, lower, [i + distance for i in lanes])
+
+
+@operation
+def line_minima(typing: Any, square: Any) -> Any:
+    """The least value in each line of a LANES × LANES array of floats."""
+    vector = Vector(square.dtype, LANES)
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        places = [[args[0], cgutils.intp_t(number * LANES)] for number in range(LANES)]
+        lines = [
+            builder.load(_vector_address(context, builder, sig, at, vector), align=1)
+            for at in places
+        ]
+        for distance in _DISTANCES:
+            pairs = [_swap(builder, *lines[i : i + 2], distance) for i in range(0, len(lines), 2)]
+            lines = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in pairs]
+        return lines[0]
+
+    return vector(square), generate
+
+
 @operation
 def transpose(
     typing: Any, source: Any, offset: Any, stride: Any, target: Any, place: Any, step: Any
@@ -372,14 +439,9 @@ def transpose(
             return builder.bitcast(address(context, builder, sig.args[which], array, at), kind)
 
         lines = [builder.load(line(0, number), align=1) for number in range(LANES)]
-        distance = 1
-        while distance < LANES:  # swap the off-diagonal quarters of ever larger squares
-            low = [i + (LANES - distance) * bool(i & distance) for i in range(LANES)]
-            high = [i + distance for i in low]
+        for distance in _DISTANCES:
             for i in (i for i in range(LANES) if not i & distance):
-                pair = lines[i], lines[i + distance]
-                lines[i], lines[i + distance] = (shuffle(builder, *pair, m) for m in (low, high))
-            distance *= 2
+                lines[i], lines[i + distance] = _swap(builder, *lines[i::distance][:2], distance)
         for number, values in enumerate(lines):
             builder.store(values, line(3, number), align=1)
 
@@ -402,3 +464,20 @@ def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(args[2], address(context, builder, array, args[0], args[1]))
 
     return types.void(array, types.intp, array.dtype), generate
+
+
+@operation
+def fold_minimum(typing: Any, vector: Any, count: Any) -> Any:
+    """The lane-wise least of a vector's consecutive parts of `count` lanes."""
+    size = count.literal_value
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        starts = range(0, vector.count, size)
+        result, *parts = (shuffle(builder, args[0], args[0], range(i, i + size)) for i in starts)
+        for part in parts:
+            result = builder.select(
+                _compare(builder, vector.dtype, "<", result, part), result, part
+            )
+        return result
+
+    return Vector(vector.dtype, size)(vector, count), generate

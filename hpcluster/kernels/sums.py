@@ -6,6 +6,7 @@ import numpy as np
 
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
+from hpcluster.kernels.fetch import AHEAD
 
 WIDTH = 8
 N_BINS = 256  # one for each eight binary exponents
@@ -24,13 +25,24 @@ def add_value(limbs: np.ndarray, offset: int, stride: int, value: float, magic: 
         units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
         limbs[np.uint64(offset + limb * stride)] += units
         value -= shifted - magic[limb]
+        if not value:
+            break
 
 
 @inline
 def add_row(
-    limbs: np.ndarray, offset: int, rows: np.ndarray, row: int, factor: float, magic: np.ndarray
+    limbs: np.ndarray,
+    offset: int,
+    rows: np.ndarray,
+    row: int,
+    factor: float,
+    magic: np.ndarray,
+    ahead: int = 0,
 ) -> None:
-    """Add factor × rows[row] to the (n_limbs, d) accumulators at `offset` of a flat array."""
+    """Add factor × rows[row] to the (n_limbs, d) accumulators at `offset` of a flat array.
+
+    The row that starts at element `ahead` is fetched meanwhile.
+    """
     d = rows.shape[1]
     whole = d - d % WIDTH
     for column in range(0, whole, WIDTH):
@@ -41,6 +53,9 @@ def add_row(
             at = offset + limb * d + column
             simd.store(limbs, at, simd.load(limbs, at, WIDTH) + units)
             value -= shifted - magic[limb]
+            if not simd.bits(value != 0):
+                break
+        simd.prefetch(rows, ahead + column)
     for column in range(whole, d):
         scalar = np.float64(rows[np.uint64(row), np.uint64(column)]) * factor
         add_value(limbs, offset + column, d, scalar, magic)
@@ -58,7 +73,8 @@ def add_rows(
     for row in range(len(rows)):
         label = labels[row] if len(labels) else 0
         if label >= 0:
-            add_row(flat, label * size, rows, row, weights[row] if len(weights) else 1.0, magic)
+            weight = weights[row] if len(weights) else 1.0
+            add_row(flat, label * size, rows, row, weight, magic, row * rows.shape[1] + AHEAD)
 
 
 @kernel
@@ -123,12 +139,16 @@ def move_rows(
 ) -> None:
     """Move each of rows[moved] from its previous label's sum, unless that is -1, to its own."""
     flat, size = limbs.reshape(-1), limbs.shape[1] * limbs.shape[2]
+    d = rows.shape[1]
+    lead = 2 + 512 // (d + 12)  # rows, which is about as long as memory takes to answer
     for at in range(len(moved)):
         row = simd.get(moved, at)
+        ahead = simd.get(moved, min(at + lead, len(moved) - 1)) * d
+        simd.prefetch(rows, ahead + d - 1)
         weight = simd.get(weights, row) if len(weights) else 1.0
-        add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic)
+        add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic, ahead)
         if simd.get(previous, at) >= 0:
-            add_row(flat, simd.get(previous, at) * size, rows, row, -weight, magic)
+            add_row(flat, simd.get(previous, at) * size, rows, row, -weight, magic, ahead)
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import kernel
+from hpcluster.kernels.fetch import AHEAD
 
 WIDTH = simd.LANES
 
@@ -27,6 +28,7 @@ def survey_rows(rows: np.ndarray, bounds: np.ndarray) -> float:
     whole = n * d - n * d % period
     for start in range(0, whole, period):
         for at in range(0, period, WIDTH):
+            simd.prefetch(rows, start + at + AHEAD)
             value = simd.convert(simd.load(rows, start + at, WIDTH), bounds)
             simd.store(low, at, simd.minimum(simd.load(low, at, WIDTH), value))
             simd.store(high, at, simd.maximum(simd.load(high, at, WIDTH), value))

@@ -1,9 +1,14 @@
-"""Nearest centres for a tile of rows: a float32 filter, with near-ties left to the definition.
+"""Nearest centres for a tile of rows: a fast filter, with near-ties left to the definition.
 
-Rows and centres are moved to a common origin and scaled by a power of two. With X the row's
-squared length there (its plain 1-norm for Manhattan), u = 2⁻²⁴ and ε = 2(d + 8)u, a float32
-cost is off by at most ε(X + the centre's squared length). The centre's squared length is at most
-2X + 2·cost, so the true cost lies within (cost ± 3εX)(1 ± 3ε). MSD's ratio widens 3ε to 10ε.
+A tile holds ROWS rows transposed, so that each lane of a vector follows one row. The filter
+errs in two ways, and both are bounded.
+
+Arithmetic. Let X be the row's squared length, u = 2⁻²⁴, and ε = 2(d + 8)u in float32 or 16u in
+16 bits, whose sums are exact. A cost is off by at most ε(X + the centre's squared length), and
+that length is at most 2X + 2·cost. So the true cost lies within (cost ± 3εX)(1 ± 3ε).
+
+Rounding to 16 bits moves a row by at most √d/2, and a centre by `Panel.rounding`. The triangle
+inequality does the rest.
 """
 
 from __future__ import annotations
@@ -13,330 +18,364 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.kernels import simd
-from hpcluster.kernels.compile import bare, inline, kernel, routine
+from hpcluster.kernels.compile import bare, inline, routine
 from hpcluster.kernels.distance import EUCLIDEAN, MANHATTAN, MSD, cost
+from hpcluster.kernels.fetch import fetch_row
+from hpcluster.kernels.panel import TRUSTED, Panel, aligned, stage_row
 from hpcluster.kernels.simd import LANES, get, put
+from hpcluster.kernels.words import add_larger, add_products, per_word
 
 ROWS = 2 * LANES if LANES > 8 else LANES  # as many as leave the sums of one STEP in registers
 STEP = 8  # centres that meet a tile together
-PRODUCTS, MAGNITUDES, SQUARES = 0, 1, 2
-
-# Centres are clamped so that float32 cannot overflow. That only shortens distances, so lower
-# bounds hold; an upper bound near the clamp is not trusted.
-CLAMP = 1e16
-TRUSTED = 1e9
-INFINITY = np.float32(np.inf)
-ZERO = np.float32(0)
-
-
-class Panel(NamedTuple):
-    """Centres, prepared for the filter. Centre k is padding that is never nearest."""
-
-    exact: np.ndarray  # (k, d) float64
-    narrow: np.ndarray  # (k + 1, d padded to LANES) float32: (centre - origin) × scale
-    offsets: np.ndarray  # (k + 1,) float32, where each centre's sum starts
-    origin: np.ndarray  # (d padded,), float64 for float64 rows and otherwise float32
-    scale: float
-    metric: int
+PRODUCTS, LARGER, SQUARES = 0, 1, 2
+INFINITY, ZERO = np.float32(np.inf), np.float32(0)
+# Lines of `Tile.results`. NEAR bounds the distance to the winner, but for ERROR, the rounding.
+COST, SLACK, NEAR, ERROR, MARGIN, BEST, LIMIT = (line * ROWS for line in range(7))
 
 
 class Tile(NamedTuple):
-    """Scratch space, and what is known of a tile's rows after `assign_tile`."""
+    """Scratch space, and what is known of a tile's rows after `score_tile`."""
 
-    staged: np.ndarray  # (LANES, d padded) rows as the filter sees them
-    columns: np.ndarray  # (d padded, ROWS) the same, transposed
-    scores: np.ndarray  # (candidates padded, ROWS); cost = gain × score + shift
-    shifts: np.ndarray  # (ROWS,)
-    slacks: np.ndarray  # 3εX
-    uppers: np.ndarray  # on the distance to the winner
-    lowers: np.ndarray  # on the distance to every other candidate
-    places: np.ndarray  # (ROWS,) int32, of the winners among the candidates
+    staged: np.ndarray  # LANES rows as words
+    columns: np.ndarray  # a tile, for rows that are not kept packed
+    scores: np.ndarray  # (candidates padded, ROWS) float32, which rise with the cost
+    results: np.ndarray  # float32
+    winners: np.ndarray  # (ROWS,) int32
     tied_costs: np.ndarray  # (ROWS,) float64
 
 
-@routine
-def aligned(count: int) -> np.ndarray:
-    """float32 space that starts on a cache line."""
-    space = np.empty(count + 16, np.float32)
-    start = (-np.int64(space.ctypes.data) % 64) // 4
-    return space[start : start + count]
+class Changes(NamedTuple):
+    """Space to list the rows whose label changes."""
+
+    rows: np.ndarray  # (n + 1,) int32
+    previous: np.ndarray  # (n + 1,) int32
+
+
+@inline
+def words_in_row(panel: Panel) -> int:
+    return (panel.exact.shape[1] + per_word(panel.words) - 1) // per_word(panel.words)
+
+
+@inline
+def words_in_tile(panel: Panel) -> int:
+    """The rows' words are followed by their squared lengths and, but for Euclid, their sums."""
+    return (words_in_row(panel) + 1 + (panel.metric != EUCLIDEAN)) * ROWS
 
 
 @routine
-def new_tile(width: int, n_candidates: int) -> Tile:
+def new_tile(panel: Panel, n_candidates: int) -> Tile:
+    width = panel.words.shape[1] + LANES
     return Tile(
-        aligned(LANES * width),
-        aligned(width * ROWS),
-        aligned((n_candidates + STEP) * ROWS),
-        aligned(ROWS),
-        aligned(ROWS),
-        aligned(ROWS),
-        aligned(ROWS),
+        aligned(LANES * width, panel.words),
+        aligned((width + 2) * ROWS, panel.words),
+        aligned((n_candidates + 2 * LANES) * ROWS, panel.offsets),
+        aligned(7 * ROWS, panel.offsets),
         np.empty(ROWS, np.int32),
         np.empty(ROWS),
     )
 
 
-@kernel
-def narrow_centers(
-    centers: np.ndarray, origin: np.ndarray, scale: float, metric: int
-) -> tuple[np.ndarray, np.ndarray]:
-    k, d = centers.shape
-    narrow = aligned((k + 1) * len(origin))
-    offsets = np.zeros(k + 1, np.float32)
-    narrow[:], offsets[k] = 0, np.inf
-    for center in range(k):
-        at = center * len(origin)
-        for column in range(d):
-            value = (get(centers, center * d + column) - get(origin, column)) * scale
-            put(narrow, at + column, min(max(value, -CLAMP), CLAMP))
-        if metric == EUCLIDEAN:
-            squares = simd.splat(ZERO, LANES)
-            for column in range(0, len(origin), LANES):
-                values = simd.load(narrow, at + column, LANES)
-                squares = simd.fma(values, values, squares)
-            offsets[center] = simd.total(squares) / 2
-    return narrow.reshape(k + 1, len(origin)), offsets
-
-
-@inline
-def margins(panel: Panel) -> tuple[Any, Any, Any]:
-    """Slack for each unit of X, and the factors that widen a cost upwards and downwards."""
-    error = 2 * (panel.exact.shape[1] + 8) * 2.0**-24
-    spread = (10 if panel.metric == MSD else 3) * error
-    slack = 3 * error if spread < 0.1 else np.inf  # the bounds are of the first order
-    return np.float32(slack), np.float32(1 + spread), np.float32(max(1 - spread, 0))
-
-
-@inline
-def stage_row(rows: np.ndarray, row: int, panel: Panel, staged: np.ndarray, at: int) -> None:
-    d, origin = rows.shape[1], panel.origin
-    whole = d - d % LANES
-    for column in range(0, whole, LANES):
-        values = simd.convert(simd.load(rows, row * d + column, LANES), origin)
-        values = (values - simd.load(origin, column, LANES)) * panel.scale
-        simd.store(staged, at + column, simd.convert(values, np.float32))
-    if whole < d:
-        values = simd.convert(simd.load_first(rows, row * d + whole, d - whole, LANES), origin)
-        values = (values - simd.load(origin, whole, LANES)) * panel.scale
-        simd.store(staged, at + whole, simd.convert(values, np.float32))
-
-
-@inline
-def fetch_row(rows: np.ndarray, row: int) -> None:
-    """Ask for a row that will be needed soon."""
-    d = rows.shape[1]
-    for column in range(0, d, 64 // rows.itemsize):
-        simd.prefetch(rows, row * d + column)
-    simd.prefetch(rows, row * d + d - 1)
-
-
 @inline
 def load_tile(
-    rows: np.ndarray, numbers: np.ndarray, start: int, stop: int, panel: Panel, tile: Tile
+    rows: np.ndarray,
+    order: np.ndarray,
+    start: int,
+    stop: int,
+    panel: Panel,
+    staged: np.ndarray,
+    columns: np.ndarray,
+    at: int,
 ) -> None:
-    """Transpose rows[numbers[start:stop]], up to ROWS of them; the last fills the spare lanes."""
-    width = len(panel.origin)
+    """Write rows[order[start:stop]], up to ROWS of them, as a tile at columns[at:].
+
+    The last row fills the spare lanes. Up to LANES × ROWS words past the tile are overwritten.
+    """
+    width, n_words = panel.words.shape[1], words_in_row(panel)
+    lead, last = ROWS if n_words <= 64 else 4, len(rows) - 1
     for half in range(0, ROWS, LANES):
         for line in range(LANES):
-            row = get(numbers, min(start + half + line, stop - 1))
-            stage_row(rows, row, panel, tile.staged, line * width)
-        for column in range(0, width, LANES):
-            simd.transpose(tile.staged, column, width, tile.columns, column * ROWS + half, ROWS)
+            row = get(order, min(start + half + line, stop - 1))
+            ahead = get(order, min(start + half + line + lead, last))
+            stage_row(rows, row, ahead, panel.origin, panel.scale, staged, line * width)
+        for word in range(0, n_words, LANES):
+            simd.transpose(staged, word, width, columns, at + word * ROWS + half, ROWS)
+    squares = sums = simd.zeros(columns, ROWS)
+    for word in range(n_words):
+        values = simd.load(columns, at + word * ROWS, ROWS)
+        squares = add_products(squares, values, values)
+        if panel.metric != EUCLIDEAN:
+            sums = add_larger(sums, values, values)
+    simd.store(columns, at + n_words * ROWS, squares)
+    simd.store(columns, at + (n_words + 1) * ROWS, sums)
 
 
 @inline
-def _term(total: Any, values: Any, coordinate: Any, kind: int) -> Any:
+def _term(total: Any, values: Any, word: Any, kind: int) -> Any:
     if kind == PRODUCTS:
-        return simd.fma(values, -coordinate, total)
-    deltas = values - coordinate
-    if kind == MAGNITUDES:
-        return total + simd.absolute(deltas)
-    return simd.fma(deltas, deltas, total)
+        return add_products(total, values, word)
+    if kind == LARGER:
+        return add_larger(total, values, word)
+    return add_products(total, values - word, values - word)
 
 
 @inline
 def step_sums(
     columns: np.ndarray,
     at: int,
-    d: int,
-    narrow: np.ndarray,
-    offsets: np.ndarray,
+    n_words: int,
+    words: np.ndarray,
     candidates: np.ndarray,
     first: int,
     kind: int,
+    ahead: int,
 ) -> tuple[Any, ...]:
-    """Sums over the columns of the tile at `at`, for each of candidates[first : first + STEP]."""
-    width = narrow.shape[1]
-    c0, c1 = get(candidates, first), get(candidates, first + 1)
-    c2, c3 = get(candidates, first + 2), get(candidates, first + 3)
-    c4, c5 = get(candidates, first + 4), get(candidates, first + 5)
-    c6, c7 = get(candidates, first + 6), get(candidates, first + 7)
-    s0, s1 = simd.splat(get(offsets, c0), ROWS), simd.splat(get(offsets, c1), ROWS)
-    s2, s3 = simd.splat(get(offsets, c2), ROWS), simd.splat(get(offsets, c3), ROWS)
-    s4, s5 = simd.splat(get(offsets, c4), ROWS), simd.splat(get(offsets, c5), ROWS)
-    s6, s7 = simd.splat(get(offsets, c6), ROWS), simd.splat(get(offsets, c7), ROWS)
-    for column in range(d):
-        values = simd.load(columns, at + column * ROWS, ROWS)
-        s0 = _term(s0, values, get(narrow, c0 * width + column), kind)
-        s1 = _term(s1, values, get(narrow, c1 * width + column), kind)
-        s2 = _term(s2, values, get(narrow, c2 * width + column), kind)
-        s3 = _term(s3, values, get(narrow, c3 * width + column), kind)
-        s4 = _term(s4, values, get(narrow, c4 * width + column), kind)
-        s5 = _term(s5, values, get(narrow, c5 * width + column), kind)
-        s6 = _term(s6, values, get(narrow, c6 * width + column), kind)
-        s7 = _term(s7, values, get(narrow, c7 * width + column), kind)
+    """Sums over the words of the tile at `at`, for each of candidates[first : first + STEP].
+
+    Meanwhile, as many bytes as the tile has are fetched from the address `ahead`.
+    """
+    width = words.shape[1]
+    c0, c1 = get(candidates, first) * width, get(candidates, first + 1) * width
+    c2, c3 = get(candidates, first + 2) * width, get(candidates, first + 3) * width
+    c4, c5 = get(candidates, first + 4) * width, get(candidates, first + 5) * width
+    c6, c7 = get(candidates, first + 6) * width, get(candidates, first + 7) * width
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.zeros(columns, ROWS)
+    for word in range(n_words):
+        simd.prefetch_at(ahead + word * 4 * ROWS)
+        if ROWS > 16:
+            simd.prefetch_at(ahead + word * 4 * ROWS + 64)
+        values = simd.load(columns, at + word * ROWS, ROWS)
+        s0 = _term(s0, values, get(words, c0 + word), kind)
+        s1 = _term(s1, values, get(words, c1 + word), kind)
+        s2 = _term(s2, values, get(words, c2 + word), kind)
+        s3 = _term(s3, values, get(words, c3 + word), kind)
+        s4 = _term(s4, values, get(words, c4 + word), kind)
+        s5 = _term(s5, values, get(words, c5 + word), kind)
+        s6 = _term(s6, values, get(words, c6 + word), kind)
+        s7 = _term(s7, values, get(words, c7 + word), kind)
     return s0, s1, s2, s3, s4, s5, s6, s7
 
 
 @inline
 def no_leaders() -> tuple[Any, Any, Any]:
-    """Each lane's least score, its second least, and the place of the least."""
-    return simd.splat(INFINITY, ROWS), simd.splat(INFINITY, ROWS), simd.splat(np.int32(0), ROWS)
+    """Each lane's least score, its second least, and the centre with the least."""
+    return simd.splat(INFINITY, ROWS), simd.splat(INFINITY, ROWS), simd.zeros(np.int32, ROWS)
 
 
 @inline
-def enter(leaders: Any, scores: Any, place: int, kept: np.ndarray) -> tuple[Any, Any, Any]:
-    best, second, places = leaders
-    simd.store(kept, place * ROWS, scores)
+def _enter(leaders: Any, scores: Any, center: int) -> tuple[Any, Any, Any]:
+    best, second, winners = leaders
     second = simd.minimum(second, simd.maximum(best, scores))
-    return simd.minimum(best, scores), second, simd.where(scores < best, place, places)
+    return simd.minimum(scores, best), second, simd.where(scores < best, center, winners)
 
 
 @inline
-def enter_step(leaders: Any, sums: Any, first: int, kept: np.ndarray) -> tuple[Any, Any, Any]:
-    leaders = enter(enter(leaders, sums[0], first, kept), sums[1], first + 1, kept)
-    leaders = enter(enter(leaders, sums[2], first + 2, kept), sums[3], first + 3, kept)
-    leaders = enter(enter(leaders, sums[4], first + 4, kept), sums[5], first + 5, kept)
-    return enter(enter(leaders, sums[6], first + 6, kept), sums[7], first + 7, kept)
+def _enter_sum(
+    leaders: Any,
+    total: Any,
+    factor: Any,
+    offsets: np.ndarray,
+    center: int,
+    kept: np.ndarray,
+    place: int,
+) -> tuple[Any, Any, Any]:
+    scores = simd.fma(simd.convert(total, np.float32), factor, get(offsets, center))
+    simd.store(kept, place * ROWS, scores)
+    return _enter(leaders, scores, center)
 
 
 @inline
-def _squared_msd(columns: np.ndarray, panel: Panel, center: int) -> Any:
-    squares = magnitudes = signed = simd.splat(ZERO, ROWS)
-    one = np.float32(panel.metric - 1)  # unknown to the compiler, to share work among the units
-    for column in range(panel.exact.shape[1]):
-        deltas = simd.load(columns, column * ROWS, ROWS)
-        deltas -= get(panel.narrow, center * len(panel.origin) + column)
-        squares, signed = simd.fma(deltas, deltas, squares), simd.fma(deltas, one, signed)
-        magnitudes += simd.absolute(deltas)
-    stretch = 2 - simd.minimum(simd.absolute(signed) / magnitudes, 1)
-    return simd.fma(stretch * stretch, squares, get(panel.offsets, center))
+def enter_step(
+    leaders: Any,
+    sums: Any,
+    factor: Any,
+    offsets: np.ndarray,
+    listed: np.ndarray,
+    first: int,
+    kept: np.ndarray,
+    at: int,
+) -> tuple[Any, Any, Any]:
+    """Enter the scores factor × sum + offset, and keep them in lines `at` and on of `kept`."""
+    leaders = _enter_sum(leaders, sums[0], factor, offsets, get(listed, first), kept, at)
+    leaders = _enter_sum(leaders, sums[1], factor, offsets, get(listed, first + 1), kept, at + 1)
+    leaders = _enter_sum(leaders, sums[2], factor, offsets, get(listed, first + 2), kept, at + 2)
+    leaders = _enter_sum(leaders, sums[3], factor, offsets, get(listed, first + 3), kept, at + 3)
+    leaders = _enter_sum(leaders, sums[4], factor, offsets, get(listed, first + 4), kept, at + 4)
+    leaders = _enter_sum(leaders, sums[5], factor, offsets, get(listed, first + 5), kept, at + 5)
+    leaders = _enter_sum(leaders, sums[6], factor, offsets, get(listed, first + 6), kept, at + 6)
+    return _enter_sum(leaders, sums[7], factor, offsets, get(listed, first + 7), kept, at + 7)
 
 
-@bare
-def _score_tile(
-    d: int, panel: Panel, candidates: np.ndarray, first: int, count: int, tile: Tile
-) -> int:
-    """Fill in the tile's results. Returns the near-tied lanes, and leaves in their `lowers`
-    the greatest score that could still win.
+@inline
+def _keep_step(sums: Any, kept: np.ndarray, at: int) -> None:
+    for line in range(STEP):
+        simd.store(kept, (at + line) * ROWS, simd.convert(sums[line], np.float32))
+
+
+@inline
+def precision(panel: Panel) -> tuple[Any, Any, Any]:
+    """3ε, and the factors that widen a cost upwards and downwards."""
+    error = 3 * 2.0**-24 * (2 * (panel.exact.shape[1] + 8) if per_word(panel.words) == 1 else 16)
+    spread = error * (4 if panel.metric == MSD else 1)
+    error = error if spread < 0.1 else np.inf  # the bounds are of the first order
+    return np.float32(error), np.float32(1 + spread), np.float32(max(1 - spread, 0))
+
+
+@inline
+def _score_other_metrics(
+    columns: np.ndarray,
+    at: int,
+    panel: Panel,
+    sums: np.ndarray,
+    candidates: np.ndarray,
+    first: int,
+    count: int,
+    kept: np.ndarray,
+    ahead: int,
+) -> tuple[Any, Any]:
+    """The leaders, and for MSD each lane's greatest Σδ² / (Σ|δ|)².
+
+    Σ|δ| = 2 Σ max(x, c) - Σx - Σc.
     """
-    columns, narrow, offsets, metric = tile.columns, panel.narrow, panel.offsets, panel.metric
-    leaders = no_leaders()
-    lengths = more = simd.splat(ZERO, ROWS)
-    kind = MAGNITUDES if metric == MANHATTAN else SQUARES
-    for column in range(0, d, 2):
-        lengths = _term(lengths, simd.load(columns, column * ROWS, ROWS), ZERO, kind)
-        more = _term(more, simd.load(columns, (column + 1) * ROWS, ROWS), ZERO, kind)
-    lengths += more
-    gain, shifts = np.float32(1), simd.splat(ZERO, ROWS)
-    if metric == EUCLIDEAN:
-        gain, shifts = np.float32(2), lengths
-        for at in range(0, count, STEP):
-            sums = step_sums(columns, 0, d, narrow, offsets, candidates, first + at, PRODUCTS)
-            leaders = enter_step(leaders, sums, at, tile.scores)
-    elif metric == MANHATTAN:
-        for at in range(0, count, STEP):
-            sums = step_sums(columns, 0, d, narrow, offsets, candidates, first + at, MAGNITUDES)
-            leaders = enter_step(leaders, sums, at, tile.scores)
-    else:
-        for at in range(count):
-            scores = _squared_msd(columns, panel, get(candidates, first + at))
-            leaders = enter(leaders, scores, at, tile.scores)
+    n_words, words, offsets = words_in_row(panel), panel.words, panel.offsets
+    lengths = simd.convert(simd.load(columns, at + n_words * ROWS, ROWS), np.float32)
+    totals = simd.convert(simd.load(columns, at + (n_words + 1) * ROWS, ROWS), np.float32)
+    leaders, ratios = no_leaders(), simd.splat(ZERO, ROWS)
+    for place in range(0, count, STEP):
+        spare = place + STEP
+        larger = step_sums(columns, at, n_words, words, candidates, first + place, LARGER, ahead)
+        _keep_step(larger, kept, spare)
+        if panel.metric == MSD:
+            dots = step_sums(
+                columns, at, n_words, words, candidates, first + place, PRODUCTS, ahead
+            )
+            _keep_step(dots, kept, place)
+        for line in range(place, min(spare, count)):
+            center = get(candidates, first + line)
+            scores = simd.fma(simd.load(kept, (line + STEP) * ROWS, ROWS), 2, -get(sums, center))
+            scores -= totals
+            if panel.metric == MSD:
+                inverses = 1 / simd.maximum(scores, 1e-15)
+                squares = simd.fma(simd.load(kept, line * ROWS, ROWS), -2, lengths)
+                squares += 2 * get(offsets, center)
+                ratios = simd.maximum(squares * inverses * inverses, ratios)
+                stretch = simd.fma(simd.absolute(totals - get(sums, center)), inverses, -2)
+                stretch = simd.minimum(stretch, -1)
+                scores = stretch * stretch * squares
+            simd.store(kept, line * ROWS, scores)
+            leaders = _enter(leaders, scores, center)
+    return leaders, ratios
 
-    best, second, places = leaders
-    slack, grow, shrink = margins(panel)
-    slacks = simd.fma(lengths, slack, 1e-30)  # and a floor against underflow
-    uppers = (simd.fma(best, gain, shifts) + slacks) * grow
-    trusted = TRUSTED if metric == MANHATTAN else TRUSTED**2
-    uppers = simd.where(uppers < trusted, uppers, INFINITY)
-    lowers = (simd.fma(second, gain, shifts) - slacks) * shrink
-    lowers = simd.minimum(simd.maximum(lowers, 0), trusted)
-    tied = lowers <= uppers
-    limits = (simd.fma(uppers, grow * grow, slacks + slacks) - shifts) * (1 / gain)
-    if metric != MANHATTAN:
-        uppers, lowers = simd.sqrt(uppers), simd.sqrt(lowers)
-    simd.store(tile.shifts, 0, shifts)
-    simd.store(tile.slacks, 0, slacks)
-    simd.store(tile.uppers, 0, uppers)
-    simd.store(tile.lowers, 0, simd.where(tied, limits, lowers))
-    simd.store(tile.places, 0, places)
-    return simd.bits(tied)
+
+@inline
+def score_tile(
+    columns: np.ndarray,
+    at: int,
+    panel: Panel,
+    sums: np.ndarray | None,
+    candidates: np.ndarray,
+    first: int,
+    count: int,
+    tile: Tile,
+    ahead: int,
+    ahead_end: int,
+) -> int:
+    """Filter candidates[first : first + count], which padding extends to a multiple of STEP.
+
+    `sums` holds each centre's sum of coordinates, or is None for Euclid. Memory from `ahead` to
+    `ahead_end` is fetched meanwhile. Returns the lanes that `break_ties` must settle.
+    """
+    n_words, root_d = words_in_row(panel), np.sqrt(np.float32(panel.exact.shape[1]))
+    lengths = simd.convert(simd.load(columns, at + n_words * ROWS, ROWS), np.float32)
+    error, grow, shrink = precision(panel)
+    row_rounding = np.float32(0.51) * root_d if per_word(columns) == 2 else ZERO
+    slacks = simd.fma(lengths, error, 1e-30)  # and a floor against underflow
+    gain, shifts, squared = np.float32(1), simd.splat(ZERO, ROWS), True
+    if sums is None:
+        gain, shifts, leaders = np.float32(2), lengths, no_leaders()
+        factor, words, offsets = np.float32(-panel.unit), panel.words, panel.offsets
+        for place in range(0, count, STEP):
+            fetch = ahead if ahead < ahead_end else simd.location(columns, at)
+            dots = step_sums(
+                columns, at, n_words, words, candidates, first + place, PRODUCTS, fetch
+            )
+            leaders = enter_step(
+                leaders, dots, factor, offsets, candidates, first + place, tile.scores, place
+            )
+            ahead += n_words * 4 * ROWS
+        errors = slacks
+    else:
+        leaders, ratios = _score_other_metrics(
+            columns, at, panel, sums, candidates, first, count, tile.scores, ahead
+        )
+        rounding = row_rounding + np.float32(panel.rounding)
+        sum_errors = simd.fma(simd.sqrt(lengths), error, rounding) * root_d
+        if panel.metric == MANHATTAN:
+            slacks, errors, squared = simd.splat(np.float32(1e-30), ROWS), sum_errors, False
+        else:
+            # The stretch, at most 2, multiplies the error of the length, and has its own.
+            slacks *= 4
+            errors = 2 * simd.fma(sum_errors, simd.sqrt(simd.minimum(ratios, 1)), rounding)
+
+    best, second, winners = leaders
+    costs = simd.maximum(simd.fma(best, gain, shifts), 0)
+    near, far = (costs + slacks) * grow, (simd.fma(second, gain, shifts) - slacks) * shrink
+    if squared:
+        near, far = simd.sqrt(near), simd.sqrt(simd.maximum(far, 0))
+    near = simd.where(near < TRUSTED, near, INFINITY)
+    if sums is None:
+        # Moving a row changes its distances to two centres alike, if they are close together.
+        sway = simd.minimum(np.float32(1.01 * panel.longest + row_rounding) / near, 1)
+        errors = simd.fma(sway, row_rounding, np.float32(panel.rounding))
+    reach = simd.fma(errors, 2, near)
+    margins = simd.minimum(far, TRUSTED) - reach
+    limits = simd.fma(reach * reach if squared else reach, grow * grow, slacks + slacks)
+    results = tile.results
+    simd.store(results, COST, costs)
+    simd.store(results, SLACK, slacks)
+    simd.store(results, NEAR, near)
+    simd.store(results, ERROR, errors)
+    simd.store(results, MARGIN, margins)
+    simd.store(results, BEST, best)
+    simd.store(results, LIMIT, (limits - shifts) * (1 / gain))
+    simd.store(tile.winners, 0, winners)
+    return simd.bits(simd.invert(margins > 0))
 
 
 @bare
-def assign_tile(
+def break_ties(
     rows: np.ndarray,
-    numbers: np.ndarray,
+    order: np.ndarray,
     start: int,
-    stop: int,
+    tied: int,
     panel: Panel,
     candidates: np.ndarray,
     first: int,
     count: int,
     tile: Tile,
-) -> None:
-    """Find the nearest of candidates[first : first + count] for rows[numbers[start:stop]].
+    margins: np.ndarray,
+    at: int,
+) -> int:
+    """Settle the `tied` lanes, which hold rows order[start:], by the definition.
 
-    Up to ROWS rows are taken. The candidates go on to a multiple of STEP, as padding.
+    Unless `margins` is empty, zero margins[at + centre] for each centre that was close.
+    Returns the number of costs worked out.
     """
-    load_tile(rows, numbers, start, stop, panel, tile)
-    tied = _score_tile(rows.shape[1], panel, candidates, first, count, tile)
-    tied &= (1 << min(stop - start, ROWS)) - 1
-    if not tied:
-        return
-    limits = simd.load(tile.lowers, 0, ROWS)
+    waiting = tied
+    while waiting:
+        fetch_row(rows, get(order, start + simd.lowest_bit(waiting)))
+        waiting &= waiting - 1
+    limits, n_costs = simd.load(tile.results, LIMIT, ROWS), 0
     simd.store(tile.tied_costs, 0, simd.splat(np.inf, ROWS))
     for place in range(count):
         close = tied & ~simd.bits(simd.load(tile.scores, place * ROWS, ROWS) > limits)
         while close:
             line, center = simd.lowest_bit(close), get(candidates, first + place)
-            close &= close - 1
-            if center == len(panel.exact):
-                break
-            exact = cost(rows, get(numbers, start + line), panel.exact, center, panel.metric)
-            least, leader = get(tile.tied_costs, line), get(tile.places, line)
-            if exact < least or (exact == least and center < get(candidates, first + leader)):
+            close, n_costs = close & (close - 1), n_costs + 1
+            exact = cost(rows, get(order, start + line), panel.exact, center, panel.metric)
+            least = get(tile.tied_costs, line)
+            if exact < least or (exact == least and center < get(tile.winners, line)):
                 put(tile.tied_costs, line, exact)
-                put(tile.places, line, place)
-            put(tile.lowers, line, ZERO)
-
-
-@inline
-def _median(values: np.ndarray, rank: int) -> float:
-    for at in range(1, len(values)):
-        while at and values[at] < values[at - 1]:
-            values[at], values[at - 1] = values[at - 1], values[at]
-            at -= 1
-    return values[rank]
-
-
-@kernel
-def choose_frame(centers: np.ndarray, diagonal: float, origin: np.ndarray) -> float:
-    """Set `origin` amid the centres, and return a typical distance from it.
-
-    Medians keep a few stray centres from spoiling the precision of the rest.
-    """
-    k, d = centers.shape
-    count = min(k, 15)
-    values, radii = np.empty(count), np.zeros(count)
-    for column in range(d):
-        for at in range(count):
-            values[at] = centers[at * k // count, column]
-        middle = _median(values, count // 2)
-        origin[column] = min(max(middle, -1e38), 1e38) if origin.itemsize == 4 else middle
-        for at in range(count):
-            radii[at] += (centers[at * k // count, column] - origin[column]) ** 2
-    radius = np.sqrt(_median(radii, count // 2))
-    # With few centres and many columns, rows lie much further out than centres do.
-    return max(radius, min(diagonal / 4, 32 * radius)) if radius else diagonal
+                put(tile.winners, line, center)
+            if len(margins):
+                put(margins, at + center, 0)
+    return n_costs

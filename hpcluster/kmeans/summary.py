@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcluster.kernels import breathing, tiles
+from hpcluster.kernels import breathing
+from hpcluster.kernels.panel import choose_frame
 
 # The search may measure as many distances as this many full passes over the rows would.
 _PASSES = 3
@@ -18,7 +19,7 @@ def best_centers(
     if len(points) <= k:
         return points
     origin = np.empty(points.shape[1])
-    typical = tiles.choose_frame(points, 0.0, origin) or np.abs(points - origin).max() or 1.0
+    typical = choose_frame(points, origin) or np.abs(points - origin).max() or 1.0
     narrow = np.clip((points - origin) / typical, -1e15, 1e15).astype(np.float32)
     pairs = len(points) * (k + 8)
     budget = (

@@ -1,110 +1,109 @@
-"""Search that skips the rows, and then the centres, that bounds show cannot matter."""
+"""Search that packs a block's rows once, sorts them by cluster, and skips what margins settle."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from hpcluster.block import Block
 from hpcluster.kernels import bounds
-from hpcluster.kernels.tiles import STEP
-from hpcluster.kmeans.search.full import NO_FLOATS, NO_LOWERS, FullSearch, Moves, scratch
+from hpcluster.kernels.tiles import ROWS
+from hpcluster.kmeans.search.frame import Frame
+from hpcluster.kmeans.search.full import (
+    NO_KEYS,
+    NO_MARGINS,
+    NO_OWNERS,
+    FullSearch,
+    Moves,
+    count_tiles,
+    listed_moves,
+    scratch,
+)
+from hpcluster.kmeans.search.schedule import Schedule, Step, TileCosts
 from hpcluster.metrics import Metric
-from hpcluster.shard import Block, Shard
-
-_STATE = ("gaps", "uppers", "lowers")
-
-
-def bounds_per_row(k: int, group_size: int) -> int:
-    return -(-k // (group_size * bounds.SWEEP)) * bounds.SWEEP
+from hpcluster.shard import Shard
 
 
 class BoundedSearch(FullSearch):
-    """Keeps each row's gap and, with a `group_size`, a bound for each group of centres.
+    """`pruning` is never, auto or always. It keeps only what the memory budget has room for."""
 
-    `most_groups` is how many groups a row measures singly before a full search is cheaper.
-    """
+    state_names = ("schedule", "int32", "float32", "order", "owners", "keys", "margins")
 
-    def __init__(
-        self,
-        shard: Shard,
-        metric: Metric,
-        centers: np.ndarray,
-        group_size: int = 0,
-        most_groups: int = 0,
-    ) -> None:
+    def __init__(self, shard: Shard, metric: Metric, centers: np.ndarray, pruning: str) -> None:
         super().__init__(shard, metric, centers)
-        k = len(centers)
-        self._centers = centers
-        self._most_groups = most_groups
-        self._width = bounds_per_row(k, group_size) if group_size else 0
-        self.drift = self.drift._replace(place_of=np.arange(k, dtype=np.int32))
-        if group_size > 1:
-            n_groups = -(-k // group_size)
-            members = np.full(n_groups * group_size + STEP, k, np.int32)
-            members[:k] = _by_neighbourhood(centers, np.arange(k), group_size)
-            self.drift.place_of[members[:k]] = np.arange(k)
-            self.drift = self.drift._replace(
-                members=members, group_size=group_size, n_groups=n_groups
-            )
-        self._era = object()
-        self._restart()
+        self.centers, k = centers, len(centers)
+        self._width = -(-k // bounds.SWEEP) * bounds.SWEEP
+        self._padding = (np.arange(self._width) >= k).astype(np.uint16)
+        self._in_turn: np.ndarray | None = None
+        self._spare = shard.spare_bytes_per_row()
+        for_pruning = 10 + 2 * self._width / ROWS  # order, owners, keys and margins
+        self._pruning = pruning if for_pruning <= self._spare else "never"
+        self._spare -= for_pruning * (self._pruning != "never")
 
     def aim(self, centers: np.ndarray) -> None:
+        if self._pruning != "never":
+            moves = self.metric.move_bounds(self.centers, centers) * (self.frame.scale * 1.000001)
+            self._ticks = np.zeros(self._width, np.uint16)
+            self._ticks[: len(moves)] = np.ceil(np.minimum(moves, bounds.FAR))
         super().aim(centers)
-        # The floor covers moves whose squares underflow.
-        moves = self.metric.move_bounds(self._centers, centers) * (1 + 1e-9) + 1e-150
-        moves = np.minimum(moves * self.panel.scale, 1e30)
-        self._centers = centers
-        bounds.add_moves(self.drift, moves)
-        if self._width and np.median(self.drift.group[: self.drift.n_groups]) > bounds.FAR / 2:
-            self._restart()
-        if self.drift.group_size > 1:
-            self.drift = self.drift._replace(lanes=bounds.in_lanes(self.panel, self.drift))
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
-        lists = scratch.reserve(block.n_rows)
-        gaps = block.state("gaps", np.float32, None)
-        fresh = block.cache.get("bounds") is not self._era
-        block.cache["bounds"] = self._era
-        todo = lists.every[: block.n_rows]
-        if not fresh:
-            todo = lists.todo[: bounds.list_unsettled(labels, gaps, self.drift.gap, lists.todo)]
-        if not self._width or not len(todo):
-            return self._search(block, todo, bounds.RowState(labels, gaps, NO_FLOATS, NO_LOWERS))
-        uppers = block.state("uppers", np.float32, None)
-        lowers = block.state("lowers", np.uint16, None, self._width)
-        state, n_changed = bounds.RowState(labels, gaps, uppers, lowers), 0
-        if not fresh:
-            n_left, n_changed, _ = bounds.search_groups(
-                block.rows, todo, self.panel, state, self.drift, lists.changes, self._most_groups
-            )
-            todo = todo[:n_left]
-        return self._search(block, todo, state, n_changed)
+        lists, frame, n_tiles = scratch.reserve(block.n_rows), self.frame, count_tiles(block)
+        if not n_tiles:
+            return listed_moves(0)
+        held_frame, schedule = block.cache.get("schedule", (None, None))
+        if held_frame is not frame:
+            packs = 4 * frame.words_kept <= self._spare
+            row_bytes = self.shard.n_features * self.shard.dtype.itemsize
+            costs = TileCosts(len(self.centers), frame.n_words, row_bytes, packs)
+            schedule = Schedule(costs, self._pruning)
+            block.cache["schedule"] = frame, schedule
+        was_sorted, step = schedule.is_sorted, schedule.next_step()
+        layout = self._layout(block, frame, schedule.is_sorted, step)
+        todo = lists.every[:n_tiles]
+        if step is Step.SORT:
+            old = self._layout(block, frame, was_sorted, step)
+            bounds.sort_rows(labels, old, layout, self._clusters_in_turn(block))
+        elif step is Step.PRUNE:
+            todo = lists.todo[: bounds.wear_margins(layout, self._ticks, self._padding, lists.todo)]
+        unpacked, pruned = step in (Step.PACK, Step.SORT), step is Step.PRUNE
+        n_changed, n_met = self._search(block, labels, frame, layout, todo, unpacked, pruned)
+        schedule.record(step, len(todo) / n_tiles, n_met / n_tiles, n_changed / block.n_rows)
+        return listed_moves(n_changed)
 
-    def close(self) -> None:
-        self.shard.drop_state("bounds", *_STATE)
+    def _layout(self, block: Block, frame: Frame, is_sorted: bool, step: Step) -> bounds.Layout:
+        n_tiles = count_tiles(block)
+        padded = n_tiles * ROWS
+        order, fresh = scratch.every, step in (Step.PACK, Step.SORT)
+        packed = self._packed(block, frame, self._spare, fresh)
+        owners, keys, margins = NO_OWNERS, NO_KEYS, NO_MARGINS
+        if self._pruning != "never":
+            keys = block.array("keys", padded, np.uint16)
+        if is_sorted:
+            order = block.array("order", padded, np.int32, fresh)
+            owners = block.array("owners", padded, np.int32)
+        if is_sorted and step is not Step.REST:
+            margins = block.array("margins", n_tiles * self._width, np.uint16).reshape(n_tiles, -1)
+        return bounds.Layout(order, packed, owners, keys, margins)
 
-    def _restart(self) -> None:
-        """Begin new bounds: every block is searched in full at its next visit."""
-        self._era = object()
-        gap, own = np.zeros((2, len(self._centers)), np.float32)
-        self.drift = self.drift._replace(
-            gap=gap,
-            own=own,
-            group=np.zeros(self._width, np.float32),
-            group_ticks=np.zeros(self._width, np.uint16),
-        )
+    def _clusters_in_turn(self, block: Block) -> np.ndarray:
+        """Where a tile spans several clusters, they should be neighbours."""
+        if self._in_turn is None:
+            k = len(self.centers)
+            together = k if block.n_rows > 4 * ROWS * k else max(8, 4 * ROWS * k // block.n_rows)
+            together = max(together, math.isqrt(k) // 2)
+            self._in_turn = _by_neighbourhood(self.centers, np.arange(k, dtype=np.int32), together)
+        return self._in_turn
 
 
-def _by_neighbourhood(centers: np.ndarray, numbers: np.ndarray, group_size: int) -> np.ndarray:
-    """Order centres so that each run of `group_size` lies close together."""
-    if len(numbers) <= group_size:
+def _by_neighbourhood(centers: np.ndarray, numbers: np.ndarray, together: int) -> np.ndarray:
+    """Order centres so that those near in the order lie close, down to runs of `together`."""
+    if len(numbers) <= together:
         return numbers
     deltas = centers[numbers] - centers[numbers].mean(axis=0)
     deltas /= np.abs(deltas).max() or 1
     along = deltas @ deltas[np.argmax(np.einsum("ij,ij->i", deltas, deltas))]
-    for _ in range(2):  # towards the principal axis
-        along = deltas @ (along @ deltas)
-    numbers = numbers[np.argsort(along)]
-    half = -(-len(numbers) // (2 * group_size)) * group_size
-    parts = numbers[:half], numbers[half:]
-    return np.concatenate([_by_neighbourhood(centers, part, group_size) for part in parts])
+    numbers = numbers[np.argsort(deltas @ (along @ deltas))]  # one step towards the principal axis
+    halves = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    return np.concatenate([_by_neighbourhood(centers, half, together) for half in halves])

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import threading
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from hpcluster.kernels import bounds, tiles
+from hpcluster.kernels import bounds
 from hpcluster.kernels.simd import LANES
+from hpcluster.kernels.tiles import ROWS, STEP, Changes
+from hpcluster.kmeans.search.frame import Frame
 from hpcluster.metrics import Metric
 from hpcluster.shard import Block, Shard
 
-NO_FLOATS = np.empty(0, np.float32)
-NO_LOWERS = np.empty((0, 0), np.uint16)
-_NO_DRIFT = bounds.Drift(
-    NO_FLOATS,
-    NO_FLOATS,
-    NO_FLOATS,
-    np.empty(0, np.uint16),
-    np.empty(0, np.int32),
-    np.empty(0, np.int32),
-    1,
-    0,
-    np.empty((0, 0, 0), np.float32),
-)
-_TYPICAL_TICKS = 4096  # a typical distance once scaled, which 16-bit bounds hold with room to grow
+NO_OWNERS, NO_KEYS = np.empty(0, np.int32), np.empty(0, np.uint16)
+NO_MARGINS = np.empty((0, 0), np.uint16)
+_NO_RUNS = np.empty((0, 2), np.int32)
 
 Moves = tuple[np.ndarray, np.ndarray]  # the rows whose label changed, and their previous labels
 
@@ -41,56 +31,98 @@ class _Scratch(threading.local):
             self.size = n_rows
             self.every = np.arange(n_rows, dtype=np.int32)
             self.todo, *lists = np.empty((3, n_rows + 1), np.int32)
-            self.changes = bounds.Changes(*lists)
+            self.changes = Changes(*lists)
         return self
 
 
 scratch = _Scratch()
 
 
+def count_tiles(block: Block) -> int:
+    return -(-block.n_rows // ROWS)
+
+
 class FullSearch:
     """Use as: `aim` at centres, `relabel` every block, and again; `close` at the end."""
 
+    state_names: tuple[str, ...] = ()
+
     def __init__(self, shard: Shard, metric: Metric, centers: np.ndarray) -> None:
         self.shard, self.metric = shard, metric
-        k, d = centers.shape
-        wide = shard.dtype == np.float64
-        self._origin = np.zeros(-(-d // LANES) * LANES, np.float64 if wide else np.float32)
-        sides = shard.survey.high - shard.survey.low
-        typical = tiles.choose_frame(centers, math.sqrt(sides.dot(sides)), self._origin)
-        most = 400 if wide else 100
-        self._scale = _TYPICAL_TICKS * 2.0 ** -min(max(math.frexp(typical)[1] - 1, -most), most)
-        members = np.minimum(np.arange(k + tiles.STEP, dtype=np.int32), k)
-        self.drift = _NO_DRIFT._replace(members=members, n_groups=k)
+        self.frame = Frame(shard, metric, centers, pairs=True)
 
     def aim(self, centers: np.ndarray) -> None:
         """Prepare a pass with these centres, which the caller then leaves unchanged."""
-        code = self.metric.code
-        narrow, offsets = tiles.narrow_centers(centers, self._origin, self._scale, code)
-        self.panel = tiles.Panel(centers, narrow, offsets, self._origin, self._scale, code)
+        self.centers = centers
+        self.frame.aim(centers)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         """Update `labels` in place. The result lasts until this thread's next call."""
-        state = bounds.RowState(labels, NO_FLOATS, NO_FLOATS, NO_LOWERS)
-        return self._search(block, scratch.reserve(block.n_rows).every[: block.n_rows], state)
+        lists, frame = scratch.reserve(block.n_rows), self.frame
+        layout = bounds.Layout(lists.every, frame.no_words, NO_OWNERS, NO_KEYS, NO_MARGINS)
+        todo = lists.every[: count_tiles(block)]
+        return listed_moves(self._search(block, labels, frame, layout, todo, unpacked=True)[0])
 
     def close(self) -> None:
         """Free the per-row state."""
+        self.shard.drop_state(*self.state_names)
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: object) -> None:
         self.close()
 
+    def _new_list(self, room: int) -> np.ndarray:
+        """All centres and their padding, and then room to list some."""
+        k = len(self.centers)
+        listed = np.empty(k + STEP + room, np.int32)
+        listed[:k], listed[k : k + STEP] = np.arange(k), k
+        return listed
+
+    def _packed(self, block: Block, frame: Frame, spare_bytes: float, write: bool) -> np.ndarray:
+        """Space for the block's tiles, or none if a row may not have that much."""
+        if 4 * frame.words_kept > spare_bytes:
+            return frame.no_words
+        size = (count_tiles(block) * frame.words_kept + LANES + 1) * ROWS
+        return block.array(frame.word.__name__, size, frame.word, write)
+
     def _search(
-        self, block: Block, todo: np.ndarray, state: bounds.RowState, n_changed: int = 0
-    ) -> Moves:
-        if len(todo):
-            n_changed = bounds.search_rows(
-                block.rows, todo, self.panel, state, self.drift, scratch.changes, n_changed
-            )
-        return listed_moves(n_changed)
+        self,
+        block: Block,
+        labels: np.ndarray,
+        frame: Frame,
+        layout: bounds.Layout,
+        todo: np.ndarray,
+        unpacked: bool,
+        pruned: bool = False,
+        given: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> tuple[int, int]:
+        """The counts of labels changed and of candidates met. With no tile to do, a streamed
+        block is not read.
+        """
+        if not len(todo):
+            return 0, 0
+        lists = given or (_NO_RUNS, self._new_list(pruned * len(self.centers) + ROWS + STEP))
+        unpacked = unpacked or not len(layout.packed)
+        n_changed, n_met, n_costs = bounds.search_tiles(
+            block.rows,
+            labels,
+            todo,
+            *frame.view(),
+            layout,
+            unpacked,
+            pruned,
+            *lists,
+            scratch.changes,
+        )
+        # If 16 bits leave too many near-ties, float32 takes over. An exact cost takes about as
+        # long as a whole tile does to meet two centres.
+        if frame.pairs and n_costs > 10_000 and 2 * n_costs > n_met + block.n_rows:
+            floats = Frame(self.shard, self.metric, self.centers, pairs=False)
+            floats.aim(self.centers)
+            self.frame = floats
+        return n_changed, n_met
 
 
 def listed_moves(count: int) -> Moves:

@@ -4,29 +4,53 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcluster.kernels import grid
-from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
-from hpcluster.shard import Block
+from hpcluster.block import Block
+from hpcluster.kernels import bounds, grid
+from hpcluster.kernels.tiles import ROWS
+from hpcluster.kmeans.search.full import (
+    NO_KEYS,
+    NO_MARGINS,
+    FullSearch,
+    Moves,
+    count_tiles,
+    listed_moves,
+    scratch,
+)
 
-LEAF_ROWS = 96
+_LISTED_PER_TILE = 128  # on average; once there is no more room, a tile meets every centre
 
 
 def bytes_per_row(d: int) -> float:
-    """A row's place in the order, and its share of the cells, of which about half are leaves."""
-    return 4 + (16 * d + 20) * 4 / LEAF_ROWS
+    """A row's place in the order, its label there, and its share of two cells for each tile."""
+    return 8 + 2 * (16 * d + 16) / ROWS
 
 
 class GridSearch(FullSearch):
-    def relabel(self, block: Block, labels: np.ndarray) -> Moves:
-        changes = scratch.reserve(block.n_rows).changes
-        if not block.n_rows:
-            return listed_moves(0)
-        if "grid" not in block.cache:
-            block.cache["grid"] = grid.build_grid(block.rows, LEAF_ROWS)
-        n_changed, _ = grid.search_grid(
-            block.rows, block.cache["grid"], self.panel, labels, changes
-        )
-        return listed_moves(n_changed)
+    state_names = ("grid", "int32", "float32", "order", "owners", "cells", "boxes")
 
-    def close(self) -> None:
-        self.shard.drop_state("grid")
+    def relabel(self, block: Block, labels: np.ndarray) -> Moves:
+        lists, frame, n_tiles = scratch.reserve(block.n_rows), self.frame, count_tiles(block)
+        if not n_tiles:
+            return listed_moves(0)
+        n_cells, d = 2 * n_tiles - 1, self.shard.n_features
+        fresh = block.cache.get("grid") is not frame
+        order = block.array("order", n_tiles * ROWS, np.int32, fresh)
+        owners = block.array("owners", n_tiles * ROWS, np.int32)
+        cells = block.array("cells", 4 * n_cells, np.int32).reshape(n_cells, 4)
+        boxes = block.array("boxes", 2 * d * n_cells, np.float64, fresh).reshape(n_cells, 2, d)
+        if fresh:  # no cell has an owner yet, so every tile is listed, and packed
+            block.cache["grid"] = frame
+            grid.build_grid(block.rows, order, cells, boxes)
+            labels.take(order[: block.n_rows], out=owners[: block.n_rows], mode="clip")
+        runs = np.empty((n_tiles, 2), np.int32)
+        listed = self._new_list(n_tiles * min(_LISTED_PER_TILE, len(self.centers) + 8))
+        count = grid.visit_cells(
+            cells, boxes, self.centers, self.metric.code, lists.todo, runs, listed
+        )
+        packed = self._packed(
+            block, frame, self.shard.spare_bytes_per_row() - bytes_per_row(d), fresh
+        )
+        layout = bounds.Layout(order, packed, owners, NO_KEYS, NO_MARGINS)
+        todo = lists.todo[:count]
+        n_changed, _ = self._search(block, labels, frame, layout, todo, fresh, given=(runs, listed))
+        return listed_moves(n_changed)
