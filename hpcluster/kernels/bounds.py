@@ -66,7 +66,7 @@ def wear_margins(layout: Layout, moves: np.ndarray, padding: np.ndarray, todo: n
             at = number * ROWS
             label = get(layout.owners, at + simd.lowest_bit(lanes))
             lanes &= simd.bits(simd.load(layout.owners, at, ROWS) != label)
-            own = max(own, np.int64(get(moves, label)))
+            own = max(own, int(get(moves, label)))
         least = simd.splat(np.uint16(FAR), SWEEP)
         for first in range(0, width, SWEEP):
             left = simd.subtract_to_zero(simd.load(margins, number * width + first, SWEEP), own)

@@ -350,7 +350,7 @@ def search_summary(
     _add_centers(points, best, k, key)
     least = _lloyd(points, best, out)
     while breath > 0 and patience > 0 and points.effort[0] < budget and least > 0:
-        key = np.int64(uniform(key, -1) * 2.0**62)
+        key = int(uniform(key, -1) * 2.0**62)
         _copy_solution(best, trial)
         _add_centers(points, trial, breath, key)
         _lloyd(points, trial, out)

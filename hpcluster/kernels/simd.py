@@ -415,7 +415,9 @@ def line_minima(typing: Any, square: Any) -> Any:
             for at in places
         ]
         for distance in _DISTANCES:
-            pairs = [_swap(builder, *lines[i : i + 2], distance) for i in range(0, len(lines), 2)]
+            pairs = [
+                _swap(builder, lines[i], lines[i + 1], distance) for i in range(0, len(lines), 2)
+            ]
             lines = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in pairs]
         return lines[0]
 
@@ -441,7 +443,9 @@ def transpose(
         lines = [builder.load(line(0, number), align=1) for number in range(LANES)]
         for distance in _DISTANCES:
             for i in (i for i in range(LANES) if not i & distance):
-                lines[i], lines[i + distance] = _swap(builder, *lines[i::distance][:2], distance)
+                lines[i], lines[i + distance] = _swap(
+                    builder, lines[i], lines[i + distance], distance
+                )
         for number, values in enumerate(lines):
             builder.store(values, line(3, number), align=1)
 

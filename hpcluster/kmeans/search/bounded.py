@@ -38,7 +38,10 @@ class BoundedSearch(FullSearch):
         self._in_turn: np.ndarray | None = None
         self._spare = shard.spare_bytes_per_row()
         for_pruning = 10 + 2 * self._width / ROWS  # order, owners, keys and margins
-        self._pruning = pruning if for_pruning <= self._spare else "never"
+        self._row_bytes = shard.n_features * shard.dtype.itemsize
+        # They may go to disk where that is much less to read than the rows that they can save.
+        spills = shard.streamed and (pruning == "always" or 4 * for_pruning <= self._row_bytes)
+        self._pruning = pruning if for_pruning <= self._spare or spills else "never"
         self._spare -= for_pruning * (self._pruning != "never")
 
     def aim(self, centers: np.ndarray) -> None:
@@ -55,8 +58,7 @@ class BoundedSearch(FullSearch):
         held_frame, schedule = block.cache.get("schedule", (None, None))
         if held_frame is not frame:
             packs = 4 * frame.words_kept <= self._spare
-            row_bytes = self.shard.n_features * self.shard.dtype.itemsize
-            costs = TileCosts(len(self.centers), frame.n_words, row_bytes, packs)
+            costs = TileCosts(len(self.centers), frame.n_words, self._row_bytes, packs)
             schedule = Schedule(costs, self._pruning)
             block.cache["schedule"] = frame, schedule
         was_sorted, step = schedule.is_sorted, schedule.next_step()
