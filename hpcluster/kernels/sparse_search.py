@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.kernels import simd
-from hpcluster.kernels.compile import bare, inline, kernel
+from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.simd import LANES, get, put
 from hpcluster.source import Csr
 
@@ -23,7 +23,7 @@ NARROW, WIDE = LANES, 4 * LANES  # centres that meet an entry together
 _TICKS = 32767
 _MOST_ENTRIES = 1 << 16  # beyond this, and these sizes, float32 sums have no proven error
 _SMALLEST, _LARGEST = 1e-25, 1e25
-_AHEAD = 12  # entries
+_AHEAD = 64  # entries
 _STRIP = 256  # columns transposed at a time
 
 
@@ -118,11 +118,11 @@ def _ticks(terms: np.ndarray, at: int) -> Any:
     return simd.convert(simd.load(terms, at, LANES), np.float32)
 
 
-@bare
+@inline
 def _products(
     rows: Csr, start: int, stop: int, terms: np.ndarray, products: np.ndarray, first: int, n: int
 ) -> None:
-    """The row's products with n ≤ 4 vectors of centres, from centre `first`."""
+    """The row's products with n = 1, 2 or 4 vectors of centres, from centre `first`."""
     width, last = terms.shape[1], len(rows.indices) - 1
     s0 = s1 = s2 = s3 = simd.splat(np.float32(0), LANES)
     for entry in range(start, stop):
@@ -153,7 +153,7 @@ def _norms(data: np.ndarray, start: int, stop: int) -> tuple[float, float]:
     return simd.total(magnitudes), simd.total(squares)
 
 
-@bare
+@inline
 def _nearest(
     rows: Csr, row: int, table: Table, products: np.ndarray, lowers: np.ndarray
 ) -> tuple[int, float]:
@@ -168,7 +168,12 @@ def _nearest(
             put(lowers, center, 0.0)
     else:
         for first in range(0, width, WIDE):
-            _products(rows, start, stop, table.terms, products, first, (width - first) // LANES)
+            if width - first >= WIDE:  # constant counts give loops without branches
+                _products(rows, start, stop, table.terms, products, first, 4)
+            elif width - first > LANES:
+                _products(rows, start, stop, table.terms, products, first, 2)
+            else:
+                _products(rows, start, stop, table.terms, products, first, 1)
         per_length = (stop - start + 8) * 2.0**-22 * np.sqrt(square)
         uppers = simd.splat(np.inf, 8)
         for first in range(0, k, 8):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hpcluster.kernels import simd
-from hpcluster.kernels.compile import kernel
+from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.simd import get, put
 from hpcluster.kernels.sums import add_value
 from hpcluster.source import Csr
@@ -34,6 +34,12 @@ def sort_moves(
     return listed, starts
 
 
+@inline
+def _row(listed: np.ndarray, at: int) -> int:
+    entry = get(listed, min(at, len(listed) - 1))
+    return max(entry, ~entry)
+
+
 @kernel
 def move_rows(
     limbs: np.ndarray,
@@ -50,21 +56,28 @@ def move_rows(
     Each sum that is touched gets its bit set in the (k, ⌈d / 64⌉) `marks`, unless that is empty.
     """
     flat, d, n_limbs = limbs.reshape(-1), limbs.shape[1], limbs.shape[2]
+    data, indices, indptr, _ = rows
     for label in range(clusters[0], clusters[1]):
         for at in range(starts[label], starts[label + 1]):
-            ahead = listed[min(at + 2, len(listed) - 1)]
-            ahead = max(ahead, ~ahead)
-            for entry in range(get(rows.indptr, ahead), get(rows.indptr, ahead + 1), 8):
-                simd.prefetch(rows.data, entry)
-                simd.prefetch(rows.indices, entry)
-            row = max(listed[at], ~listed[at])
+            # Rows lie far apart: ask for the ends of one, the entries of another, and the sums
+            # of a third.
+            simd.prefetch(indptr, _row(listed, at + 8))
+            row = _row(listed, at + 4)
+            for entry in range(get(indptr, row), get(indptr, row + 1) + 7, 8):
+                simd.prefetch(data, entry)
+                simd.prefetch(indices, entry)
+            row = _row(listed, at + 1)
+            for entry in range(get(indptr, row), get(indptr, row + 1)):
+                simd.prefetch(flat, (label * d + get(indices, entry)) * n_limbs)
+            row = _row(listed, at)
+            start, stop = get(indptr, row), get(indptr, row + 1)
             factor = (get(weights, row) if len(weights) else 1.0) * (1 if listed[at] >= 0 else -1)
-            for entry in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
-                column, value = get(rows.indices, entry), np.float64(get(rows.data, entry))
-                add_value(flat, (label * d + column) * n_limbs, 1, value * factor, magic)
-                if marks.size:
-                    word = label * marks.shape[1] + (column >> 6)
-                    put(marks, word, get(marks, word) | (1 << (column & 63)))
+            for entry in range(start, stop):
+                value = np.float64(get(data, entry)) * factor
+                add_value(flat, (label * d + get(indices, entry)) * n_limbs, 1, value, magic)
+            for entry in range(start, stop if marks.size else start):
+                word = label * marks.shape[1] + (get(indices, entry) >> 6)
+                put(marks, word, get(marks, word) | (1 << (get(indices, entry) & 63)))
 
 
 @kernel

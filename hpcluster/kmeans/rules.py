@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from hpcluster.errors import InputError
-from hpcluster.kernels.distance import EUCLIDEAN
+from hpcluster.kernels.distance import EUCLIDEAN, MANHATTAN
+from hpcluster.kmeans.medians import Medians
 from hpcluster.kmeans.sparse.update import SparseMeans
 from hpcluster.kmeans.update import Means
 from hpcluster.metrics import METRICS, Metric
@@ -25,4 +26,6 @@ def check_combination(shard: Shard, options: Options) -> None:
 
 
 def make_means(shard: Shard, metric: Metric, k: int) -> Means:
+    if metric.code == MANHATTAN:
+        return Medians(shard, metric, k)
     return (SparseMeans if shard.sparse else Means)(shard, metric, k)

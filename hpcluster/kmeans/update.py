@@ -36,6 +36,7 @@ class Means:
         self.row_limbs = self._row_format.zeros(k, shard.n_features if n_columns is None else 0)
         self.weight_limbs = self._weight_format.zeros(k, 1)
         self.weights = np.zeros(k)
+        self.traffic = np.zeros(k, np.int64)  # rows that came or went in the last reduction
         self._stale = np.zeros(k, bool)  # clusters whose centre is out of date
         self._deltas: dict[int, _Deltas] = {}
 
@@ -61,7 +62,8 @@ class Means:
             counts += deltas.counts
             deltas.counts.fill(0)
         entered, left = self._shard.group.sum(counts)
-        touched = np.flatnonzero(entered + left)
+        self.traffic = entered + left
+        touched = np.flatnonzero(self.traffic)
         if not len(touched):
             return 0
         self.sizes += entered - left

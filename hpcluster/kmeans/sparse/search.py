@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcluster.aligned import aligned_zeros
 from hpcluster.kernels import sparse_search
 from hpcluster.kernels.sparse_search import NARROW, WIDE, Table
 from hpcluster.kmeans.search.full import Moves
@@ -51,8 +52,7 @@ class SparseSearch:
         k, d = centers.shape
         step = NARROW if k <= NARROW else WIDE // 2
         width = -(-k // step) * step
-        space = np.zeros(d * width + 32, np.int16)
-        terms = space[-space.ctypes.data % 64 // 2 :][: d * width].reshape(d, width)
+        terms = aligned_zeros((d, width), np.int16)
         self._table = Table(centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width))
         self._lost = np.zeros(k)  # the most that a row of each cluster has lost of its gap
         if bounded:

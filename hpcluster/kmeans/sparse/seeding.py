@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from hpcluster.aligned import aligned_zeros
 from hpcluster.exact import NO_LABELS, Bins
 from hpcluster.kernels import sparse_moves
 from hpcluster.kernels.draw import thin
@@ -104,8 +105,7 @@ class _Search:
 
     def _tally(self, labels: np.ndarray) -> Clusters:
         width = (labels.max() // SLOTS + 1) * SLOTS
-        space = np.zeros(self._points.rows.shape[1] * width + SLOTS, np.float32)
-        sums = space[-space.ctypes.data % 64 // 4 :][: len(space) - SLOTS].reshape(-1, width)
+        sums = aligned_zeros((self._points.rows.shape[1], width), np.float32)
         squares, weights, worths = np.zeros((3, width))
         clusters = Clusters(labels, sums, squares, weights, np.zeros(width, np.int64), worths)
         sparse_moves.tally(self._points, clusters)

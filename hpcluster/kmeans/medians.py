@@ -1,0 +1,236 @@
+"""k-medians' centres: exact weighted medians, from histograms that the ranks add up.
+
+A pass over the rows counts the mass below a window around each median, and lists the few values
+inside. Histograms of those narrow the window to one value. The windows are guesses, from the last
+medians or from a sample: a wrong one costs another pass, and never changes the answer.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hpcluster.aligned import aligned_zeros
+from hpcluster.kernels import medians
+from hpcluster.kernels.medians import ABOVE, BELOW, FOUND, INSIDE, Histogram, Hits
+from hpcluster.kernels.simd import LANES
+from hpcluster.kmeans.update import Means
+from hpcluster.metrics import Metric
+from hpcluster.shard import Block, Shard
+
+_STRIDE = 16  # rows for each one in a sample
+_LISTED = 1 << 16  # hits between two calls of the kernel
+_MOST_KEPT = 1 << 23  # hits on a rank; with more, the rows are read again instead
+_MOST_BINS = 1 << 16  # in all, unless the cells are so many that each has the least
+_PLAIN_ROUNDS = 5
+
+
+class Medians(Means):
+    """`Means`, but its centres are medians."""
+
+    def __init__(self, shard: Shard, metric: Metric, k: int) -> None:
+        super().__init__(shard, metric, k)
+        # How far values spread around each median, for a unit of the cluster's share of mass.
+        self._spreads = np.tile(shard.survey.high - shard.survey.low, (k, 1))
+        self._steps = np.zeros_like(self._spreads)  # each median's last move
+        self._known = np.zeros(k, bool)
+
+    def centers(self, previous: np.ndarray) -> np.ndarray:
+        stale = self._stale & (self.weights > 0)
+        self._stale.fill(False)
+        centers, sizes = previous.copy(), np.maximum(self.sizes, 1)
+        # A row that comes or goes shifts a median by half a place, and most shifts cancel.
+        # Among few columns they cancel less, and a wide window costs little.
+        drift = self.traffic * (1 / 8 + 1 / math.sqrt(centers.shape[1]))
+        shares = (drift + 2 * np.sqrt(self.traffic) + 4) / sizes
+        shares[~self._known] = np.inf
+        sampling_error = 1.5 * np.sqrt(_STRIDE / sizes)
+        sampled = stale & (sampling_error + 1 / _STRIDE < np.minimum(shares, 0.4))
+        for chosen, stride in (sampled, _STRIDE), (stale, 1):
+            if chosen.any():
+                search = _Search(self._shard, self.weights, stride, centers, self._spreads)
+                search.run(chosen, shares + (stride > 1) * sampling_error, self._steps, sizes)
+            shares[chosen], self._steps[chosen] = sampling_error[chosen], 0
+        self._steps[self._known] = (centers - previous)[self._known]
+        self._known |= stale
+        return centers
+
+
+class _Search:
+    """Collective. Updates `centers` and `spreads` from every `stride`th row. Cells are flat."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        weights: np.ndarray,
+        stride: int,
+        centers: np.ndarray,
+        spreads: np.ndarray,
+    ) -> None:
+        self._shard, self._stride, (self._k, self._d) = shard, stride, centers.shape
+        self._centers, self._spreads = centers.reshape(-1), spreads.reshape(-1)
+        self._exponents = 61 - np.frexp(weights)[1]  # a cluster's weight fills an int64
+        self._dtype = np.float64 if shard.dtype == np.float64 else np.float32
+        self._n_rounds = 0
+
+    def run(
+        self, chosen: np.ndarray, shares: np.ndarray, steps: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        """Look first within a share of each chosen cluster's mass, and one more step ahead."""
+        survey, d = self._shard.survey, self._d
+        self._sizes = sizes / self._stride
+        self._totals = sizes
+        if self._stride > 1 or self._shard.weighted:
+            self._totals = self._shard.sum(lambda: np.zeros(self._k, np.int64), self._add_masses)
+        cells = np.flatnonzero(np.repeat(chosen & (self._totals > 0), d))
+        share = shares[cells // d]
+        reach = np.where(share < 0.5, self._spreads[cells] * np.minimum(share, 1), np.inf)
+        ahead = steps.reshape(-1)[cells]
+        ranges = np.stack((np.minimum(ahead, 0) - reach, np.maximum(ahead, 0) + reach), 1)
+        ranges += self._centers[cells, None]
+        for attempt in range(1 << 30):
+            if not len(cells):
+                return
+            ends = survey.low[cells % d, None], survey.high[cells % d, None]
+            ranges = np.clip(ranges, *ends).astype(self._dtype).astype(np.float64)
+            self._patient = attempt < 2
+            cells, ranges = self._pass(cells, ranges)
+
+    def _add_masses(self, block: Block, totals: np.ndarray) -> None:
+        labels = block.labels[:: self._stride]
+        if self._shard.weighted:
+            np.add.at(totals, labels, self._masses(block)[:: self._stride])
+        else:
+            totals += np.bincount(labels, minlength=self._k)
+
+    def _masses(self, block: Block) -> np.ndarray:
+        if not self._shard.weighted:
+            return np.empty(0, np.int32)
+        return np.rint(np.ldexp(block.weights, self._exponents[block.labels])).astype(np.int64)
+
+    def _pass(self, cells: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One pass over the rows, and rounds on its hits. Returns the cells that need another."""
+        pivots = self._centers[cells].clip(*ranges.T).astype(self._dtype).astype(np.float64)
+        round_ = self._round(cells, ranges, 2048)
+        histogram, (under, tied), kept = self._scan(cells, ranges, pivots, round_)
+        ties = Hits(cells[tied > 0], pivots[tied > 0], tied[tied > 0])
+        again: list[tuple[np.ndarray, np.ndarray]] = []
+        first = True
+        while True:
+            group, totals = self._shard.group, self._totals[cells // self._d]
+            group.sum(histogram.masses), group.max(histogram.ends)
+            ties = round_.add(histogram, ties)
+            widths = np.diff(round_.ranges[:-1, :2])[:, 0]
+            verdicts, seen = medians.narrow(histogram, totals, under, round_.ranges)
+            ranges = round_.ranges[:-1, :2]
+            self._learn_spreads(cells, widths, (seen - tied) / totals, first)
+            self._centers[cells[verdicts == FOUND]] = ranges[verdicts == FOUND, 0]
+            for verdict, end, sign in (BELOW, 0, -1), (ABOVE, 1, 1):
+                missed = np.flatnonzero(verdicts == verdict)
+                shortfall = np.abs(under[missed] / totals[missed] - 0.5)
+                shortfall = 4 * shortfall + 1 / 256 + 16 / self._sizes[cells[missed] // self._d]
+                reach = self._spreads[cells[missed]] * shortfall if self._patient else np.inf
+                ranges[missed, end] += sign * reach
+                again.append((cells[missed], ranges[missed]))
+            inside = verdicts == INSIDE
+            cells, ranges, under = cells[inside], ranges[inside], under[inside]
+            if kept is None or not len(cells):
+                cells, ranges = map(np.concatenate, zip(*again, (cells, ranges), strict=True))
+                return cells, ranges
+            round_, tied, first = self._round(cells, ranges, 32), 0, False
+            histogram = round_.histogram()
+            kept = [round_.add(histogram, hits) for hits in kept]
+
+    def _learn_spreads(
+        self, cells: np.ndarray, widths: np.ndarray, shares: np.ndarray, first: bool
+    ) -> None:
+        one_row = 1 / self._sizes[cells // self._d]
+        sound = (widths > 0) & (first | (shares > np.maximum(8 * one_row, 1 / 64)))
+        spreads = widths / np.maximum(shares, 2 * one_row)
+        self._spreads[cells[sound]] = np.minimum(spreads, 1e150)[sound]
+
+    def _round(self, cells: np.ndarray, ranges: np.ndarray, most_bins: int) -> _Round:
+        self._n_rounds += 1
+        n_bins = min(most_bins, _MOST_BINS // len(cells), int(self._sizes.max()))
+        by_ordinal = self._n_rounds > _PLAIN_ROUNDS and self._n_rounds % 2 == 0
+        return _Round(cells, ranges, self._k * self._d, max(8, n_bins), by_ordinal)
+
+    def _scan(
+        self, cells: np.ndarray, ranges: np.ndarray, pivots: np.ndarray, round_: _Round
+    ) -> tuple[Histogram, np.ndarray, list[Hits] | None]:
+        """This rank's histogram; the masses below and at the pivots; and all hits, if they fit."""
+        shard, k, n_vectors = self._shard, self._k, -(-self._d // LANES)
+        labels, columns = np.divmod(cells, self._d)
+        vectors, lanes = labels * n_vectors + columns // LANES, columns % LANES
+        windows = aligned_zeros((k, n_vectors, 3, LANES), self._dtype)
+        windows.fill(np.nan)
+        for line, values in enumerate((*ranges.T, pivots)):
+            windows.reshape(-1)[(3 * vectors + line) * LANES + lanes] = values
+        used = np.bincount(vectors, minlength=k * n_vectors).reshape(k, n_vectors) > 0
+        wanted = np.column_stack((used.sum(axis=1), np.argsort(~used, axis=1, kind="stable")))
+        most_kept = _MOST_KEPT // (16 if shard.streamed else 1) // shard.n_threads
+
+        def visit(block: Block, tally: _Tally) -> None:
+            masses, row, size = self._masses(block), 0, _LISTED + self._d
+            counts = aligned_zeros((k, n_vectors, 2, LANES), masses.dtype)
+            while row < block.n_rows:
+                space = Hits(np.empty(size, np.int64), np.empty(size), np.empty(size, np.int64))
+                count, row = medians.scan(
+                    block.rows, row, self._stride, block.labels, masses, wanted, windows, counts,
+                    space,
+                )  # fmt: skip
+                hits = Hits(
+                    *(it[:count] for it in space[:2]), space.masses[: count * shard.weighted]
+                )
+                round_.add(tally.histogram, hits)
+                tally.n_hits += count
+                tally.kept += [Hits(*map(np.copy, hits))] if tally.n_hits <= most_kept else []
+            tally.counts += counts.reshape(-1)
+
+        tally, *others = shard.fold(
+            lambda: _Tally(round_.histogram(), windows.size // 3 * 2), visit
+        )
+        for other in others:
+            tally.absorb(other)
+        overflowed = shard.group.total(tally.n_hits > most_kept)
+        counts = tally.counts[(2 * vectors + np.array([[0], [1]])) * LANES + lanes]
+        return tally.histogram, shard.group.sum(counts), None if overflowed else tally.kept
+
+
+class _Round:
+    """The cells that one histogram has slots for. Other cells share a last slot, which is empty."""
+
+    def __init__(
+        self, cells: np.ndarray, ranges: np.ndarray, n_cells: int, n_bins: int, by_ordinal: bool
+    ) -> None:
+        self._slot_of = np.full(n_cells, len(cells), np.int64)
+        self._slot_of[cells] = np.arange(len(cells))
+        self._shape, self._by_ordinal = (len(cells), n_bins), by_ordinal
+        self.ranges = np.full((len(cells) + 1, 3), np.nan)
+        self.ranges[:-1, :2] = ranges
+        self.ranges[:-1, 2] = n_bins / np.maximum(ranges[:, 1] - ranges[:, 0], 1e-300)
+
+    def histogram(self) -> Histogram:
+        return Histogram(np.zeros(self._shape, np.int64), np.full((*self._shape, 2), -np.inf))
+
+    def add(self, histogram: Histogram, hits: Hits) -> Hits:
+        """Returns the hits that still matter. Those given are overwritten."""
+        count = medians.add_hits(histogram, hits, self._slot_of, self.ranges, self._by_ordinal)
+        return Hits(*(array[:count] for array in hits))
+
+
+class _Tally:
+    """What one thread has seen in a pass."""
+
+    def __init__(self, histogram: Histogram, n_counts: int) -> None:
+        self.histogram, self.counts = histogram, np.zeros(n_counts, np.int64)
+        self.kept: list[Hits] = []
+        self.n_hits = 0
+
+    def absorb(self, other: _Tally) -> None:
+        np.add(self.histogram.masses, other.histogram.masses, out=self.histogram.masses)
+        np.maximum(self.histogram.ends, other.histogram.ends, out=self.histogram.ends)
+        self.counts += other.counts
+        self.kept += other.kept
+        self.n_hits = max(self.n_hits, other.n_hits)
