@@ -6,13 +6,13 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from hpcluster.errors import InputError, RankError, Stopped
-from hpcluster.launcher import launcher_size
+from hpcluster.launcher import launcher_local_size, launcher_size
 
 T = TypeVar("T")
 
@@ -20,9 +20,9 @@ T = TypeVar("T")
 _PIECE_BYTES = 1 << 24
 
 
-def usable_cores() -> set[int]:
+def usable_cores(process: int = 0) -> set[int]:
     if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
+        return os.sched_getaffinity(process)
     return set(range(os.cpu_count() or 1))
 
 
@@ -128,6 +128,7 @@ class MpiGroup(Group):
         self._mpi = MPI
         self._comm = pkl5.Intracomm(comm)  # pickles past 2 GiB too
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self._crowded = _crowded()
 
     @contextmanager
     def _counted(self, item: Any) -> Iterator[None]:
@@ -188,17 +189,23 @@ class MpiGroup(Group):
             yield
         except Exception as error:
             failure = error
-        if patient:
-            arrival, started = self._comm.Ibarrier(), time.perf_counter()
-            while not arrival.Test():
-                time.sleep(min(0.01, (time.perf_counter() - started) / 20))
-        first = int(self.min(np.array([self.size if failure is None else self.rank]))[0])
+        first = self._least(self.size if failure is None else self.rank, patient or self._crowded)
         if first == self.size:
             return
         shared = failure
         if failure is not None and not isinstance(failure, InputError | Stopped | MemoryError):
             shared = RankError(f"rank {self.rank} failed:\n" + _traceback_of(failure))
         raise self.broadcast(shared, first) from failure  # type: ignore[misc]
+
+    def _least(self, value: int, sleep: bool) -> int:
+        """Each rank decides for itself whether to sleep while it waits."""
+        least, started = np.array([value]), time.perf_counter()
+        with self._counted(least):
+            request = self._comm.Iallreduce(self._mpi.IN_PLACE, least, self._mpi.MIN)
+            while sleep and not request.Test():
+                time.sleep(min(0.01, (time.perf_counter() - started) / 20))
+            request.Wait()
+        return int(least[0])
 
     def library(self) -> str:
         name, version = self._mpi.get_vendor()
@@ -219,13 +226,20 @@ def _payload_bytes(item: Any) -> int:
     return getattr(item, "nbytes", 8)
 
 
+def _crowded() -> bool:
+    """Whether ranks share cores. MPI polls, so those that wait would starve those that work."""
+    cores = usable_cores()
+    with suppress(OSError):  # a rank may be bound to one core, but its launcher is not
+        cores |= usable_cores(os.getppid())
+    return launcher_local_size() > len(cores)
+
+
 def world() -> Group:
     """All the ranks that the launcher started. Without a launcher, MPI is not started."""
     launched = launcher_size()
     if launched == 1:
         return Group()
-    if int(os.environ.get("MPI_LOCALNRANKS", 1)) > len(usable_cores()):
-        # MPICH polls, and ranks that wait would starve the ranks that work.
+    if _crowded():
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     try:
         from mpi4py import MPI
