@@ -13,6 +13,10 @@ from hypothesis import settings
 REPOSITORY = Path(__file__).resolve().parent.parent
 # What a launcher leaves in the environment would make a child believe that it is a rank.
 LAUNCHER_VARIABLES = re.compile(r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA)_|MPI_LOCAL|SLURM_(STEP|PROCID)")
+# Runs a command beside a SLURM that ends with it.
+WITH_SLURM = Path(
+    os.environ.get("HPCLUSTER_WITH_SLURM") or REPOSITORY.parent / "shared/tools/with-slurm"
+)
 RANK = int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
 
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
@@ -97,3 +101,20 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"the public data sets are not in {folder}; set HPCLUSTER_DATA")
     return folder
+
+
+@pytest.fixture
+def with_slurm(launch):
+    """with_slurm(*words, cwd=) runs a program beside a SLURM, which sbatch and srun then find."""
+    missing = [
+        name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)
+    ]
+    if missing or not WITH_SLURM.exists():
+        pytest.skip(f"needs SLURM ({', '.join(missing)}) and a starter for it at {WITH_SLURM}")
+    if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
+        pytest.skip("SLURM runs in private namespaces, which need root")
+    open_mpi = "Open MPI" in launch("mpirun", "--version").stdout
+    if open_mpi and "pmix" not in launch(WITH_SLURM, "srun", "--mpi=list").stdout:
+        pytest.skip("Open MPI needs a SLURM with PMIx")
+    plugin = {"SLURM_MPI_TYPE": "pmix"} if open_mpi else {}
+    return lambda *words, cwd: launch(WITH_SLURM, *words, cwd=cwd, env=plugin, timeout=400)

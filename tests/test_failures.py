@@ -58,7 +58,8 @@ def test_a_full_disk_during_each_kind_of_write(namespaces, launch):
     script = "-m", "mpi4py", HERE / "trials.py", "fill", 2
     ran = launch("unshare", "--mount", "mpirun", "-n", 2, sys.executable, *script)
     assert ran.returncode == 0, ran.stderr
-    assert all(f"('{kind}', 'refused')" in ran.stdout for kind in trials.WRITES), ran.stdout
+    for kind in trials.WRITES.keys() - {"times"}:  # those may fit in a page that the file has
+        assert f"('{kind}', 'refused')" in ran.stdout
 
 
 def test_ranks_on_separate_network_namespaces(namespaces, folder, cli, launch):

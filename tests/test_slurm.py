@@ -1,9 +1,6 @@
 """The batch scripts, on a real SLURM of two nodes."""
 
 import json
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +10,10 @@ from trials import bits
 from hpcluster.workload import Workload
 
 HERE = Path(__file__).resolve().parent
-# Runs a command beside a SLURM that ends with it.
-WITH_SLURM = Path(os.environ.get("HPCLUSTER_WITH_SLURM") or HERE / "../../shared/tools/with-slurm")
 LONG = "kmeans", "my points.npy", "-k", 200, "--tol", 0, "--max-iter", 600, "--search", "full"
 
 
-def test_batch_scripts(cli, launch, tmp_path, monkeypatch):
-    missing = [
-        name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)
-    ]
-    if missing or not WITH_SLURM.exists():
-        pytest.skip(f"needs SLURM ({', '.join(missing)}) and a starter for it at {WITH_SLURM}")
-    if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
-        pytest.skip("SLURM runs in private namespaces, which need root")
+def test_batch_scripts(cli, with_slurm, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     folder = tmp_path / "my work"
     folder.mkdir()
@@ -34,13 +22,7 @@ def test_batch_scripts(cli, launch, tmp_path, monkeypatch):
     alone = {"long": LONG, "kmeans": (*LONG[:3], 5), "clubs": ("clubs", "my points.npy")}
     for name, words in alone.items():
         assert cli(*words, "-o", f"{name}.h5").returncode == 0
-    open_mpi = "Open MPI" in launch("mpirun", "--version").stdout
-    if open_mpi and "pmix" not in launch(WITH_SLURM, "srun", "--mpi=list").stdout:
-        pytest.skip("Open MPI needs a SLURM with PMIx")
-
-    session = "bash", HERE / "slurm_session.sh", *LONG
-    plugin = {"SLURM_MPI_TYPE": "pmix"} if open_mpi else {}
-    ran = launch(WITH_SLURM, *session, cwd=folder, env=plugin, timeout=400)
+    ran = with_slurm("bash", HERE / "slurm_session.sh", *LONG, cwd=folder)
     logs = "\n".join(path.read_text() for path in sorted(folder.glob("*.log")))
     assert ran.returncode == 0, ran.stderr + logs
 

@@ -45,6 +45,8 @@ _ANNOUNCE = 'echo $$ > "$0/${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"; exec "$@"'
 
 
 def bits(path):
+    if Path(path).suffix == ".csv":
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
     with h5py.File(path, locking=False) as file:
         parts = [file[name][()].tobytes() for name in ("labels", "centers", "sizes")]
         return hashlib.sha256(repr((parts, file.attrs["inertia"])).encode()).hexdigest()
@@ -147,6 +149,8 @@ WRITES = {
     "state": ("hpcluster.memory.keeper.Keeper._place", []),
     "checkpoint": ("hpcluster.cli.resuming.write_checkpoint", []),
     "result": ("hpcluster.store.result_writer.put_result", []),
+    "times": ("hpcluster.store.result_writer.seconds_by_rank", []),
+    "table": ("hpcluster.store.result_writer.export_labels", ["-o", "r.csv"]),
     "labels": ("hpcluster.store.slabs._write", []),
 }
 
@@ -162,8 +166,8 @@ def fill_disk(spare_pages):
 
 
 def fill_trials(count):
-    """Collective. The disk fills as each kind of write begins, with 0 to 200 pages to spare."""
-    group, outcomes, result = world(), Counter(), Path("r.h5")
+    """Collective. The disk fills as each kind of write begins, with 0 to 400 pages to spare."""
+    group, outcomes = world(), Counter()
     folder = group.on_root(tempfile.mkdtemp)
     mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "none", folder]
     group.on_root(lambda: subprocess.run(mount, check=True))
@@ -198,12 +202,13 @@ def fill_trials(count):
 
     for kind, (target, more) in WRITES.items():
         words = [*KMEANS[:4], "--max-iter", "3", "--memory", "1", "-o", "r.h5", *RESUMABLE, *more]
+        result = Path("r.csv" if "r.csv" in more else "r.h5")
         if "in.csv" in more:
             words.remove("in.npy")
         assert quietly(words)[0] == 0
         expected = bits(result)
         group.meet()
-        for spare_pages in np.rint(np.geomspace(1, 201, count) - 1).astype(int):
+        for spare_pages in np.rint(np.geomspace(1, 401, count) - 1).astype(int):
             status = trial(target, words, spare_pages, expected)
             outcomes[kind, "refused" if status else "finished"] += 1
     os.chdir("/")

@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from hpcluster.monitor import Listener
+from hpcluster.store.hdf5_output import writing_hdf5
 from hpcluster.store.output import Output, disk_errors
 from hpcluster.store.slabs import Piece, Slab, fill_slabs
 from hpcluster.workload import Workload
@@ -30,7 +29,7 @@ def write_workload(output: Output, workload: Workload, n_threads: int, listener:
     done = itertools.count(1)
 
     def lay_out(path: Path) -> list[Slab]:
-        with disk_errors(output.path), h5py.File(path, "w", locking=False) as file:
+        with disk_errors(output.path), writing_hdf5(path) as file:
             file.attrs.update(seed=workload.seed, noise=workload.noise)
             slabs = [
                 Slab.reserve(file, "data", (n, d), "<f4"),

@@ -153,12 +153,16 @@ def disk_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
-        # HDF5 gives the system's error only in its text.
-        quoted = (code for code in _DISK_ERRORS if f"errno = {code}," in str(error))
-        code = getattr(error, "errno", None) or next(quoted, None)
-        if code is None:
+        if (cause := system_cause(error)) is None:
             raise
         raise InputError(
-            f"cannot write {path}: {os.strerror(code).lower()}; "
-            "fix that or choose another place with -o"
+            f"cannot write {path}: {cause}; fix that or choose another place with -o"
         ) from error
+
+
+def system_cause(error: Exception) -> str | None:
+    """The system's words for a failure, such as "no space left on device"."""
+    # HDF5 gives the system's error only in its text.
+    quoted = (code for code in _DISK_ERRORS if f"errno = {code}," in str(error))
+    code = getattr(error, "errno", None) or next(quoted, None)
+    return None if code is None else os.strerror(code).lower()

@@ -15,6 +15,7 @@ from hpcluster.result import Result, seconds_by_rank
 from hpcluster.shard import Block, Shard
 from hpcluster.source import Source
 from hpcluster.store.export import export_labels, is_table
+from hpcluster.store.hdf5_output import writing_hdf5
 from hpcluster.store.output import Output, disk_errors
 from hpcluster.store.results import put_result, storable
 from hpcluster.store.slabs import Piece, Slab, fill_slabs
@@ -64,7 +65,7 @@ def _result_file(output: Output, result: Result, listener: Listener) -> Iterator
     """Where to write. The file is then completed and published, as a table if so named."""
 
     def add_seconds() -> None:
-        with disk_errors(output.path), h5py.File(path, "r+", locking=False) as file:
+        with disk_errors(output.path), writing_hdf5(path, "r+") as file:
             phases = file.create_group("seconds", track_order=True)
             for phase, seconds in result.seconds.items():
                 phases[phase] = seconds
@@ -89,7 +90,7 @@ def _lay_out(
     """Collective. Write all but the labels and scores, and reserve their space."""
 
     def lay_out() -> list[Slab]:
-        with disk_errors(output.path), h5py.File(path, "w", locking=False) as file:
+        with disk_errors(output.path), writing_hdf5(path) as file:
             slabs = [Slab.reserve(file, "labels", (result.n_samples,), "<i4")]
             slabs += [Slab.reserve(file, name, (result.n_samples,), "<f8") for name in scores]
             if source is not None and source.about.has_ids:

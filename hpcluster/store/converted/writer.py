@@ -15,6 +15,8 @@ from hpcluster.errors import InputError
 from hpcluster.source import Csr, Description
 from hpcluster.store.converted.stream import Batch, Spool, Stream, read_ahead
 from hpcluster.store.direct.conventions import DESCRIPTION
+from hpcluster.store.hdf5_output import writing_hdf5
+from hpcluster.store.output import system_cause
 
 _CHUNK_BYTES = 1 << 20
 _CACHED_BYTES = 1 << 26
@@ -64,24 +66,24 @@ def write_hdf5(stream: Stream, target: Path, lasting: bool = False) -> int:
     """
     stream = replace(stream, batches=read_ahead(stream.batches))
     try:
-        with h5py.File(target, "w", locking=False, rdcc_nbytes=0) as file:
+        with writing_hdf5(target) as file, target.open("rb") as raw:
             if lasting and hasattr(os, "posix_fadvise"):
-                stream = replace(stream, batches=_flushing(stream.batches, file))
+                stream = replace(stream, batches=_flushing(stream.batches, raw.fileno()))
             n_samples = _write_batches(stream, file, Spool(target.parent))
             _write_description(stream.about, file)
     except (OSError, RuntimeError) as error:  # h5py raises the second when closing
         raise InputError(
             f"cannot write the converted input in {target.parent}; free some space there, or "
-            f"choose another folder with --scratch or -o ({error})"
+            f"choose another folder with --scratch or -o ({system_cause(error) or error})"
         ) from error
     return n_samples
 
 
-def _flushing(batches: Iterator[Batch], file: h5py.File) -> Iterator[Batch]:
+def _flushing(batches: Iterator[Batch], descriptor: int) -> Iterator[Batch]:
     """Linux starts to write the pages that it is told to drop, so the last sync is short."""
     for batch in batches:
         yield batch
-        os.posix_fadvise(file.id.get_vfd_handle(), _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(descriptor, _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_batches(stream: Stream, file: h5py.File, ids: Spool) -> int:
