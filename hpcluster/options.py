@@ -62,6 +62,8 @@ class Options:
                 continue
             if not isinstance(value, int | Integral) or value < least:
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}")
+        if self.seed >= 2**63:
+            raise InputError(f"seed={self.seed} is too large; choose one below 2**63")
         if not isinstance(self.tol, float | Real) or not 0 <= self.tol < math.inf:
             raise InputError(f"tol={self.tol!r} must be a finite number of at least 0")
         if not isinstance(self.theta, float | Real) or not 0 <= self.theta <= 1:

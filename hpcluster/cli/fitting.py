@@ -12,6 +12,7 @@ from hpcluster.cli.arguments import build
 from hpcluster.cli.dry_run import show_plan
 from hpcluster.cli.job import Job
 from hpcluster.cli.resuming import Checkpoints
+from hpcluster.errors import InputError
 from hpcluster.memory.limits import find_budget
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor
@@ -86,6 +87,9 @@ def run_task(job: Job, task: Task) -> None:
 def _claim(job: Job, task: Task) -> Output | None:
     """Collective. Settles the output, the scratch folder and the readers' share of memory."""
     arguments = job.arguments
+    unasked = InputOptions(scratch=task.input_options.scratch)
+    if not arguments.inputs and task.input_options != unasked:
+        raise InputError("the options say how to read an input, but none is named; name a file")
     if not (arguments.inputs or arguments.output):
         return None
     inputs = (*arguments.inputs, *task.other_inputs, task.input_options.weights)

@@ -24,6 +24,7 @@ from hpcluster.store.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 PATIENCE_SECONDS = 20
+_OTHER_FORMATS = (".npy", ".npz", ".html", ".png", ".xlsx", ".json", ".gz")
 
 
 @dataclass
@@ -52,7 +53,12 @@ class Job:
         if path is None:
             name = given[0].resolve().name if given[0].name in ("", "..") else given[0].name
             path = Path(name.removesuffix(".gz") or "result").stem + suffix
-        return Output(path, self.group, self.arguments.overwrite, given)
+        if path.endswith("/"):
+            raise InputError(f"{path} names a folder; name a file with -o")
+        output = Output(path, self.group, self.arguments.overwrite, given)
+        if suffix.endswith(".h5") and output.path.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(f"{path} would be an HDF5 file, whatever its name; end it in .h5")
+        return output
 
     def conclude(self, facts: dict[str, Any], text: str) -> None:
         """Print the summary, in the form that was asked for."""

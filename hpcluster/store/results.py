@@ -32,7 +32,9 @@ def storable(values: Any) -> Any:
     if isinstance(values, str):
         return values.encode(errors="backslashreplace").decode().replace("\0", "\\0")
     if isinstance(values, np.ndarray) and values.dtype.kind in "OUT":
-        texts = [storable(str(text)) for text in values.ravel().tolist()]
+        texts = list(map(str, values.ravel().tolist()))
+        if storable(joined := "".join(texts)) != joined:
+            texts = list(map(storable, texts))
         return np.array(texts, h5py.string_dtype()).reshape(values.shape)
     return values
 
