@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 
 USAGE = "SUMMARY.json... -o OUT.png [options]"
 EXAMPLES = """\
-mpirun -n 4 hpcluster kmeans points.h5 -k 100 --overwrite --json > ranks-4.json
-hpcluster speedup ranks-*.json -o speedup.png
+hpcluster speedup ranks-1.json ranks-4.json ranks-16.json -o speedup.png
 """
 _FORMATS = ("png", "svg", "pdf")
 
