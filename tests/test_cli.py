@@ -116,10 +116,10 @@ def test_help_has_examples_that_parse(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         parse([name, "--help"] if name else [])
     examples = capsys.readouterr().out.partition("examples:\n")[2].splitlines()
-    assert examples
+    assert any(f"hpcluster {name or 'kmeans'} " in example for example in examples)
     for example in examples:
         words = example.partition("hpcluster ")[2].partition("  ")[0].split()
-        assert "--help" in words or parse(words).command == (name or words[0])
+        assert "--help" in words or parse(words).command == words[0]
 
 
 def test_help_loads_nothing_heavy(launch):
