@@ -34,8 +34,7 @@ def run(job: Job) -> None:
 
     inputs, options = job.arguments.inputs, build(InputOptions, job.arguments)
     output = job.claim_output(".convert.h5", *inputs, options.weights)
-    with output.writing() as partial:
-        facts = convert(inputs, options, job.group, partial)
+    facts = convert(inputs, options, output, job.monitor.listener)
     facts |= {"output": str(output.path), "seconds": {"total": job.seconds}}
     headline = (
         f"convert: wrote {facts['n_samples']:,} rows x {facts['n_features']:,} columns of "

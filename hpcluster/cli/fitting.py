@@ -107,7 +107,9 @@ def _open(job: Job, task: Task) -> Iterator[Source]:
     with ExitStack() as stack:
         source: Source
         if job.arguments.inputs:
-            opening = open_input(job.arguments.inputs, task.input_options, job.group, task.like)
+            opening = open_input(
+                job.arguments.inputs, task.input_options, job.group, task.like, job.monitor.listener
+            )
             # Rank 0 may be converting the input, which leaves no chance to look for signals.
             with job.monitor.phase("reading"), job.signals.interrupting(job.group.rank == 0):
                 source = stack.enter_context(opening)

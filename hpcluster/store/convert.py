@@ -9,35 +9,47 @@ from pathlib import Path
 from typing import Any
 
 from hpcluster.errors import InputError
-from hpcluster.parallel import Group
+from hpcluster.monitor import Listener
 from hpcluster.store.converted.stream import Batch, Stream, stream_of
 from hpcluster.store.converted.writer import write_hdf5
 from hpcluster.store.direct.handles import Handles
 from hpcluster.store.direct.sources import Column
 from hpcluster.store.input_options import InputOptions
+from hpcluster.store.output import Output
 from hpcluster.store.sharing import open_described
 
 
 def convert(
-    paths: Sequence[Path | str], options: InputOptions, group: Group, target: Path
+    paths: Sequence[Path | str], options: InputOptions, output: Output, listener: Listener
 ) -> dict[str, Any]:
-    """Collective. Rank 0 writes `target`, and all get a summary of it."""
-    return group.on_root(lambda: _convert(list(map(Path, paths)), options, target), patient=True)
+    """Collective. Rank 0 writes the file, and all get a summary of it."""
+    with output.writing() as target:
+        facts, files = output.group.on_root(
+            lambda: _convert(list(map(Path, paths)), options, target, listener), patient=True
+        )
+        output.spare(files)
+    return facts
 
 
-def _convert(paths: list[Path], options: InputOptions, target: Path) -> dict[str, Any]:
+def _convert(
+    paths: list[Path], options: InputOptions, target: Path, listener: Listener
+) -> tuple[dict[str, Any], list[Path]]:
     with closing(Handles(options.cache_bytes)) as handles:
         scratch = Path(options.scratch or target.parent)
         opened, weights = open_described(paths, options, None, handles, scratch)
         stream = opened if isinstance(opened, Stream) else stream_of(opened)
         if weights is not None:
             stream = replace(stream, batches=_weighted(stream.batches, weights))
-        n_samples = write_hdf5(stream, target, lasting=True)
+        n_samples = write_hdf5(stream, target, listener, lasting=True)
     notes = stream.about.notes
     if options.weights:
         notes.append("the weights are in /weights; use them with --weights weights")
     shape = {"n_samples": n_samples, "n_features": stream.n_features}
-    return shape | {"dtype": stream.dtype.name, "sparse": stream.sparse, "notes": notes}
+    return shape | {
+        "dtype": stream.dtype.name,
+        "sparse": stream.sparse,
+        "notes": notes,
+    }, opened.files
 
 
 def _weighted(batches: Iterator[Batch], weights: Column) -> Iterator[Batch]:

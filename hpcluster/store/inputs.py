@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hpcluster.store.input_options import InputOptions
 
 if TYPE_CHECKING:
+    from hpcluster.monitor import Listener
     from hpcluster.parallel import Group
     from hpcluster.source import Description, Source
 
@@ -21,6 +22,7 @@ def open_input(
     options: InputOptions,
     group: Group,
     like: Description | None = None,
+    listener: Listener | None = None,
 ) -> AbstractContextManager[Source]:
     """Collective. The files and folders as one matrix, of which any rank can read any rows.
 
@@ -29,4 +31,4 @@ def open_input(
     """
     from hpcluster.store.sharing import shared_source
 
-    return shared_source([Path(path) for path in paths], options, group, like)
+    return shared_source([Path(path) for path in paths], options, group, like, listener)

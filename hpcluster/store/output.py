@@ -100,24 +100,9 @@ class Output:
         return target
 
     def _create_partial(self, cleanup: ExitStack) -> Path:
-        """Its lock tells later jobs that it is no leftover of a killed one."""
         name = os.fsencode(self._target.name)
         prefix = f".{self._target.name[:40]}.{hashlib.sha256(name).hexdigest()[:8]}."
-        for leftover in self._target.parent.glob(glob.escape(prefix) + "*.lock"):
-            with suppress(OSError), leftover.open("r+b") as theirs:
-                fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if theirs.read(1):  # an empty one is not locked yet
-                    leftover.with_suffix(".partial").unlink(missing_ok=True)
-                    leftover.unlink()
-        partial = self._target.with_name(f"{prefix}{secrets.token_hex(6)}.partial")
-        lock = cleanup.enter_context(partial.with_suffix(".lock").open("xb", buffering=0))
-        cleanup.callback(partial.with_suffix(".lock").unlink, missing_ok=True)
-        cleanup.callback(partial.unlink, missing_ok=True)
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        lock.write(b"\n")
-        partial.touch(exist_ok=False)
-        return partial
+        return create_temporary(self._target.parent, prefix, cleanup)
 
     def _publish(self, partial: Path) -> None:
         with partial.open("rb") as written:
@@ -136,6 +121,25 @@ class Output:
         spare = self._target.with_stem(f"{self._target.stem}-{secrets.token_hex(3)}")
         partial.rename(spare)
         raise InputError(f"another job wrote {self.path} meanwhile; this result is in {spare}")
+
+
+def create_temporary(folder: Path, prefix: str, cleanup: ExitStack) -> Path:
+    """An empty file. Its lock tells later jobs that it is no leftover of a killed one."""
+    for leftover in folder.glob(glob.escape(prefix) + "*.lock"):
+        with suppress(OSError), leftover.open("r+b") as theirs:
+            fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if theirs.read(1):  # an empty one is not locked yet
+                leftover.with_suffix(".partial").unlink(missing_ok=True)
+                leftover.unlink()
+    partial = folder / f"{prefix}{secrets.token_hex(6)}.partial"
+    lock = cleanup.enter_context(partial.with_suffix(".lock").open("xb", buffering=0))
+    cleanup.callback(partial.with_suffix(".lock").unlink, missing_ok=True)
+    cleanup.callback(partial.unlink, missing_ok=True)
+    with suppress(OSError):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    lock.write(b"\n")
+    partial.touch(exist_ok=False)
+    return partial
 
 
 def _holds(given: Path, target: Path) -> bool:

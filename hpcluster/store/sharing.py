@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.errors import InputError
+from hpcluster.monitor import Listener
 from hpcluster.parallel import Group
 from hpcluster.source import Description, Rows, Source
 from hpcluster.store.converted.stream import Stream
@@ -25,6 +26,7 @@ from hpcluster.store.fingerprint import fingerprint
 from hpcluster.store.formats import list_files
 from hpcluster.store.input_options import InputOptions
 from hpcluster.store.opening import Opened, open_files
+from hpcluster.store.output import create_temporary
 
 _INHERITED = ("na_values", "feature_axis")
 
@@ -38,9 +40,9 @@ class _Shared(NamedTuple):
 class _Unconverted(FileSource):
     """For a dry run. It has no rows if only reading would count them."""
 
-    def __init__(self, stream: Stream, path: Path, weighted: bool) -> None:
+    def __init__(self, stream: Stream, weighted: bool) -> None:
         self.about, self.n_features, self.dtype = stream.about, stream.n_features, stream.dtype
-        self.n_samples, self.files, self.weighted = stream.n_samples or 0, [path], weighted
+        self.n_samples, self.files, self.weighted = stream.n_samples or 0, stream.files, weighted
         self.about.notes.append(
             f"a real run first converts {self.about.name} in the scratch folder"
         )
@@ -51,15 +53,21 @@ class _Unconverted(FileSource):
 
 @contextmanager
 def shared_source(
-    paths: list[Path], options: InputOptions, group: Group, like: Description | None
+    paths: list[Path],
+    options: InputOptions,
+    group: Group,
+    like: Description | None,
+    listener: Listener | None,
 ) -> Iterator[Source]:
     """Collective. See `open_input`."""
     one_node = len(group.gather_on_node(None)) == group.size
     # Other nodes cannot see this one's temporary folder, but usually share the current one.
     scratch = Path(options.scratch or (tempfile.gettempdir() if one_node else ".")).absolute()
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup, ExitStack() as copies:
+        own = cleanup.enter_context(closing(Handles(options.cache_bytes)))
         source, handles, copy = group.on_root(
-            lambda: _prepare(paths, options, like, scratch, cleanup), patient=True
+            lambda: _prepare(paths, options, like, own, scratch, copies, listener or Listener()),
+            patient=True,
         )
         cleanup.callback(handles.close)
         with group.together():
@@ -70,8 +78,8 @@ def shared_source(
                 )
             if copy is not None:
                 handles.descriptor(copy), handles.file(copy)
-        if copy is not None and one_node and group.rank == 0:
-            copy.unlink()  # all hold it open, so not even a killed job leaves it behind
+        if one_node:
+            copies.close()  # all hold it open, so not even a killed job leaves it behind
         yield source
 
 
@@ -101,9 +109,9 @@ def open_described(
         opened = open_files(files, name, inside, like, handles, scratch)
         about = opened.about
         about.recipe |= {n: list(getattr(options, n)) for n in _INHERITED if getattr(options, n)}
-        files += opened.files if isinstance(opened, FileSource) else []
-        files += [weights.field.view.array.path] if weights else []
-        about.fingerprint = fingerprint(list(dict.fromkeys(files)), _choices(inside, about))
+        files += opened.files + (weights.field.view.array.files() if weights else [])
+        opened.files = list(dict.fromkeys(files))
+        about.fingerprint = fingerprint(opened.files, _choices(inside, about))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or paths[0]}: {error.strerror}") from error
     return opened, weights
@@ -127,41 +135,40 @@ def _prepare(
     paths: list[Path],
     options: InputOptions,
     like: Description | None,
+    handles: Handles,
     scratch: Path,
-    cleanup: ExitStack,
+    copies: ExitStack,
+    listener: Listener,
 ) -> _Shared:
     if options.scratch and not scratch.is_dir():
         raise InputError(f"--scratch {options.scratch} is not a folder")
-    handles = cleanup.enter_context(closing(Handles(options.cache_bytes)))
     source, weights = open_described(paths, options, like, handles, scratch)
     copy = None
     if isinstance(source, Stream) and options.dry_run and not source.sparse:
-        return _Shared(_Unconverted(source, paths[0], bool(options.weights)), handles, None)
+        return _Shared(_Unconverted(source, bool(options.weights)), handles, None)
     if isinstance(source, Stream):
-        copy = _temporary_file(scratch)
-        cleanup.callback(copy.unlink, missing_ok=True)
-        write_hdf5(source, copy)
-        source = _read_back(copy, source.about, bool(options.weights) and not weights, handles)
+        copy = _temporary_file(scratch, copies)
+        write_hdf5(source, copy, listener)
+        source = _read_back(copy, source, bool(options.weights) and not weights, handles)
     if weights is not None:
         source.set_weights(weights, options.weights)
     return _Shared(source, handles, copy)
 
 
-def _temporary_file(folder: Path) -> Path:
+def _temporary_file(folder: Path, cleanup: ExitStack) -> Path:
     try:
-        descriptor, name = tempfile.mkstemp(".h5", ".hpcluster-", folder)
+        # Named by node, since some file systems' locks hold on one node only.
+        return create_temporary(folder, f".hpcluster-input.{os.uname().nodename}.", cleanup)
     except OSError as error:
         raise InputError(
             f"cannot write the converted input in {folder} ({error.strerror}); "
             "name another folder with --scratch"
         ) from error
-    os.close(descriptor)
-    return Path(name)
 
 
-def _read_back(copy: Path, about: Description, weighted: bool, handles: Handles) -> FileSource:
+def _read_back(copy: Path, stream: Stream, weighted: bool, handles: Handles) -> FileSource:
     options = InputOptions(dataset="/data", weights="/weights" if weighted else None)
     source = hdf5_source(copy, options, None, handles)
     assert source is not None  # the writer refuses an input without rows
-    source.about = about
+    source.about, source.files = stream.about, stream.files
     return source

@@ -1,5 +1,6 @@
 """Parts, prediction's columns, fingerprints, temporary files, ranks and `convert`."""
 
+import fcntl
 import json
 import os
 import resource
@@ -232,3 +233,32 @@ def test_hdf5_input_loads_no_table_library(launch, hdf5):
         "PIL",
         "hdf5plugin",
     }
+
+
+def test_a_killed_conversion_is_cleared_away_but_a_running_one_is_not(read, write, tmp_path):
+    prefix = f".hpcluster-input.{os.uname().nodename}."
+    killed, running = (write(f"{prefix}{job}.partial", "rows") for job in "ab")
+    write(f"{prefix}a.lock", "\n")
+    with write(f"{prefix}b.lock", "\n").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        read(write("a.csv", "1,2\n"), scratch=tmp_path)
+    assert running.exists() and not killed.exists()
+
+
+def test_convert_spares_the_words_beside_its_input(cli, write):
+    words = write("a.words", "cat\n")
+    assert cli("convert", write("a.data", "1,cat:2\n"), "-o", words, "--overwrite").returncode == 2
+    assert words.read_text() == "cat\n"
+
+
+def test_every_container_gives_the_same_labels(cli, write, hdf5, tmp_path):
+    np.save(tmp_path / "a.npy", np.asfortranarray(ROWS))
+    pq.write_table(pa.table({"embedding": ROWS.tolist()}), tmp_path / "a.parquet")
+    hdf5("parts/1.h5", {"x": ROWS[:4]}), hdf5("parts/2.h5", {"x": ROWS[4:]}, compression="gzip")
+    write("a.csv", csv_of(ROWS).replace(",", ";").replace(".", ","))
+    results = []
+    for name in ("a.npy", "a.parquet", "parts", "a.csv"):
+        assert cli("kmeans", name, "-k", 4, "-o", "r.h5", "--overwrite").returncode == 0
+        with h5py.File(tmp_path / "r.h5") as file:
+            results.append((file["labels"][()].tolist(), file["centers"][()].tobytes()))
+    assert len(set(results[0][0])) == 4 and results == results[:1] * 4

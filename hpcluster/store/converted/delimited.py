@@ -56,7 +56,9 @@ def table_stream(path: Path, options: InputOptions, like: Description | None) ->
         layout.unsure.clear()
     for column in {*layout.schema.find(options.exclude, "--exclude"), choice.weights, choice.ids}:
         layout.unsure = [other for other in layout.unsure if other != column]
-    return Stream(choice.about, len(choice.features), _FLOAT, reader.batches())
+    return Stream(
+        choice.about, len(choice.features), _FLOAT, reader.batches(), estimate=layout.estimate
+    )
 
 
 class _Reader:

@@ -42,6 +42,8 @@ def is_comment(record: Record, delimiter: str) -> bool:
     """A whole row may begin with such a mark too, as with #N/A."""
     alone = delimiter == WHITESPACE or not any(record.cells[1:])
     first = record.cells[0]
+    if record.line == 0 and first.lower() == "sep=":
+        return True
     return alone and first.startswith(COMMENT_MARKS) and not re.match(r"#[A-Z/0]+[!?A]$", first)
 
 

@@ -208,7 +208,9 @@ def terms_stream(
                 f"{name} uses terms that {words} does not list: {shortened(unknown)}; "
                 "add them, or remove that file"
             )
-    return corpus.stream(Description(name, columns=_chosen(terms, name, options), notes=[note]))
+    stream = corpus.stream(Description(name, columns=_chosen(terms, name, options), notes=[note]))
+    stream.files += [words] * words.is_file()
+    return stream
 
 
 def _weighted_terms(files: list[Path], options: InputOptions) -> Iterator[Document]:

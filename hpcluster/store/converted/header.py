@@ -44,7 +44,11 @@ class Top:
         first = next((index for index, row in enumerate(self.rows) if self._is_data(row)), 0)
         if asked is None and first + 1 < len(self.rows) and self._has_numbers_for_names(first):
             return self.rows[first], self.rows[first + 1 :]
-        headers = [index for index in range(first) if self._is_header(self.rows[index])]
+        headers = [
+            index
+            for index, (row, below) in enumerate(itertools.pairwise(self.rows[: first + 1]))
+            if self._is_header(row) and (row.end == below.line or len(row.cells) >= self._width)
+        ]
         if asked is None and headers:
             return self._split_at_header(headers, first)
         while first and self._is_partial(self.rows[first - 1]):
@@ -58,7 +62,7 @@ class Top:
         run = headers[-1:]
         while run[0] - 1 in headers and self.rows[run[0] - 1].end == self.rows[run[0]].line:
             run.insert(0, run[0] - 1)
-        best = max(run, key=lambda index: len(set(self.rows[index].cells) - {""}))
+        best = max(run, key=lambda index: len(set(self.rows[index].cells[1:]) - {""}))
         start = best + 1
         while start < first and self._holds_units(self.rows[start]):
             start += 1
@@ -94,7 +98,7 @@ class Top:
 
     def _holds_units(self, record: Record) -> bool:
         filled = [cell for cell in self._in_numeric(record) if cell and cell not in self._missing]
-        return len(filled) > 1 and not any(is_number(cell) or cell == "?" for cell in filled)
+        return len(filled) > 1 and not any(is_number(cell) or cell[0] in "?#" for cell in filled)
 
     def _has_numbers_for_names(self, first: int) -> bool:
         """pandas names columns 0, 1, 2 and so on, and people name them by years or wavelengths."""

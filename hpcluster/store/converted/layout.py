@@ -17,7 +17,7 @@ from hpcluster.store.converted.dialect import (
 )
 from hpcluster.store.converted.header import Top, n_filled, usual
 from hpcluster.store.input_options import InputOptions
-from hpcluster.store.text import encoding_of, open_text
+from hpcluster.store.text import COMPRESSED_SUFFIXES, encoding_of, open_text
 
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 17
@@ -35,6 +35,7 @@ class Layout:
     columns: list[list[str]]  # the first cells of each column, without the missing ones
     unsure: list[int]  # columns that the first lines leave out, but that may hold numbers later
     notes: list[str] = field(default_factory=list)
+    estimate: int = 0  # of the rows, unless the file is compressed
 
     def has_symbols(self, column: int) -> bool:
         """Whether the column's numbers carry a currency or per cent sign."""
@@ -109,6 +110,10 @@ def find_layout(path: Path, options: InputOptions) -> Layout | None:
     vague = (c for c in schema.kinds if not re.search(r"\w", "".join(columns[c])))
     layout = Layout(encoding, delimiter, body[0].line, n_fields, schema, columns, [])
     layout.unsure = [] if complete else [c for c in vague if schema.kinds[c] is not Kind.IDENTIFIER]
+    if path.suffix.lower() not in COMPRESSED_SUFFIXES:
+        layout.estimate = (
+            path.stat().st_size * len(body) // len("".join(lines).encode(encoding, "replace"))
+        )
     if skipped := [r.line + 1 for r in records if r.line < body[0].line and r is not header]:
         span = f"line {skipped[0]}" if len(skipped) == 1 else f"{len(skipped)} lines"
         layout.notes.append(f"skipped {span} above the data of {path}")

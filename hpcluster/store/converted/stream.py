@@ -7,7 +7,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,8 @@ class Stream:
     batches: Iterator[Batch]
     sparse: bool = False
     n_samples: int | None = None  # where it is known beforehand
+    estimate: int = 0  # of the rows where it is not, for showing progress
+    files: list[Path] = field(default_factory=list)
 
 
 class Spool:
@@ -123,4 +125,5 @@ def chain(streams: list[Stream], about: Description) -> Stream:
     counts = [stream.n_samples for stream in streams]
     n_samples = None if None in counts else sum(filter(None, counts))
     dtype = np.result_type(*{stream.dtype for stream in streams})
-    return Stream(about, streams[0].n_features, dtype, batches(), streams[0].sparse, n_samples)
+    first, estimate = streams[0], sum(stream.n_samples or stream.estimate for stream in streams)
+    return Stream(about, first.n_features, dtype, batches(), first.sparse, n_samples, estimate)

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from hpcluster.errors import InputError
+from hpcluster.monitor import Listener
 from hpcluster.source import Csr, Description
 from hpcluster.store.converted.stream import Batch, Spool, Stream, read_ahead
 from hpcluster.store.direct.conventions import DESCRIPTION
@@ -59,7 +60,7 @@ class _Appender:
         )
 
 
-def write_hdf5(stream: Stream, target: Path, lasting: bool = False) -> int:
+def write_hdf5(stream: Stream, target: Path, listener: Listener, lasting: bool = False) -> int:
     """Write `/data` and its companions, and return the number of rows.
 
     A `lasting` file goes to the disk as it grows, where a temporary one stays in the page cache.
@@ -69,7 +70,7 @@ def write_hdf5(stream: Stream, target: Path, lasting: bool = False) -> int:
         with writing_hdf5(target) as file, target.open("rb") as raw:
             if lasting and hasattr(os, "posix_fadvise"):
                 stream = replace(stream, batches=_flushing(stream.batches, raw.fileno()))
-            n_samples = _write_batches(stream, file, Spool(target.parent))
+            n_samples = _write_batches(stream, file, Spool(target.parent), listener)
             _write_description(stream.about, file)
     except (OSError, RuntimeError) as error:  # h5py raises the second when closing
         raise InputError(
@@ -86,7 +87,7 @@ def _flushing(batches: Iterator[Batch], descriptor: int) -> Iterator[Batch]:
         os.posix_fadvise(descriptor, _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _write_batches(stream: Stream, file: h5py.File, ids: Spool) -> int:
+def _write_batches(stream: Stream, file: h5py.File, ids: Spool, listener: Listener) -> int:
     if stream.sparse:
         group = file.create_group("data")
         data = _Appender(group, "data", stream.dtype, None)
@@ -109,6 +110,7 @@ def _write_batches(stream: Stream, file: h5py.File, ids: Spool) -> int:
             ids.add(batch.ids)  # their type is known only at the end
             id_types.add(batch.ids.dtype)
         n_samples += rows.shape[0]
+        listener.advance("converting", n_samples, stream.n_samples or stream.estimate)
     if n_samples == 0:
         raise InputError(f"{stream.about.name} holds no rows")
     if stream.sparse:

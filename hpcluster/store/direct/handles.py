@@ -66,7 +66,7 @@ class Handles:
         self.descriptor = lru_cache(_MAX_OPEN)(Descriptor)
         self.file = lru_cache(_MAX_OPEN)(self._open_file)
         self.dataset = lru_cache(_MAX_OPEN)(lambda path, name: self.file(path)[name])
-        self._files: weakref.WeakSet[h5py.File] = weakref.WeakSet()
+        self._files: weakref.WeakValueDictionary[int, h5py.File] = weakref.WeakValueDictionary()
         self._chunks: OrderedDict[Hashable, _Chunk] = OrderedDict()
         self._held = 0
         self._needs_plugins = False
@@ -82,7 +82,7 @@ class Handles:
         if self._needs_plugins:  # the sender had to load them; each process must
             import_module("hdf5plugin")
         file = open_hdf5(path)
-        self._files.add(file)
+        self._files[id(file)] = file
         return file
 
     def chunk(
@@ -109,7 +109,7 @@ class Handles:
             return chunk.values
 
     def close(self) -> None:
-        for file in list(self._files):
+        for file in list(self._files.values()):
             file.close()
         for opened in (self.descriptor, self.file, self.dataset):
             opened.cache_clear()
