@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn.cluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reference import blobs, costs
 from scipy import sparse
 from sklearn.base import clone
@@ -42,11 +44,9 @@ def test_scikit_learns_checks(estimator):
 
 def test_only_the_import_changes():
     weights = np.random.default_rng(0).uniform(0.5, 2, len(ROWS))
-    settings = sklearn.cluster.KMeans(
-        6, init=ROWS[:6], algorithm="elkan", copy_x=False
-    ).get_params()
-    theirs = sklearn.cluster.KMeans(**settings).fit(ROWS.copy(), sample_weight=weights)
-    ours = KMeans(**settings).fit(ROWS, sample_weight=weights)
+    params = sklearn.cluster.KMeans(6, init=ROWS[:6], algorithm="elkan", copy_x=False).get_params()
+    theirs = sklearn.cluster.KMeans(**params).fit(ROWS.copy(), sample_weight=weights)
+    ours = KMeans(**params).fit(ROWS, sample_weight=weights)
     new = ROWS[:50] + 3
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)
     np.testing.assert_array_equal(ours.predict(new), theirs.predict(new))
@@ -66,6 +66,15 @@ def test_a_callable_is_asked_once_for_each_start_and_the_best_is_kept():
     np.testing.assert_array_equal(fitted.labels_, costs(ROWS, fitted.cluster_centers_).argmin(1))
     np.testing.assert_allclose(fitted.cluster_centers_, good, atol=1)
     assert next(starts, None) is None
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 9), st.integers(1, 20), st.integers(1, 40))
+def test_transform_is_exact_at_any_shape_and_offset(n, d, k):
+    rows = 1e6 + np.random.default_rng(k).normal(size=(n + k, d))
+    fitted = KMeans(k, init=rows[n:], max_iter=1).fit(rows[n:])
+    expected = np.sqrt(costs(rows[:n], fitted.cluster_centers_))
+    np.testing.assert_allclose(fitted.transform(rows[:n]), expected, 1e-13)
 
 
 def test_reordered_centres_are_used():

@@ -16,6 +16,7 @@ from sklearn.utils import check_array, check_random_state
 from hpcluster import labeling
 from hpcluster.errors import InputError
 from hpcluster.estimators.base import Clusterer, Matrix, Seed
+from hpcluster.kernels.table import fill_distances, in_strips
 from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
 from hpcluster.kmeans.nearest import all_distances, assign_rows
 from hpcluster.metrics import METRICS
@@ -146,9 +147,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         dtype = np.float32 if shard.source.dtype == np.float32 else np.float64
         distances = np.empty((shard.source.n_samples, len(model.centers)), dtype)
 
+        strips = (
+            in_strips(model.centers) if model.metric == "euclidean" and not shard.sparse else None
+        )
+
         def fill(block: Block) -> None:
+            part = distances[block.span.start : block.span.stop]
+            if strips is not None and block.kept is None:
+                return fill_distances(block.rows, strips, part)
             found = all_distances(block.rows, model.centers, METRICS[model.metric])
-            distances[block.span.start : block.span.stop] = block.in_source_order(found, np.nan)
+            part[:] = block.in_source_order(found, np.nan)
 
         shard.map(fill)
         return distances
