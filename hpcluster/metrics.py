@@ -17,6 +17,11 @@ class Metric:
     unit_centers: bool = False  # rows and centres have length 1
     inertia_per_cost: float = 1.0
 
+    @property
+    def can_cycle(self) -> bool:
+        """Means need not lower MSD's cost, so Lloyd may come back to where it has been."""
+        return self.code == distance.MSD
+
     def move_bounds(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """For each centre, the most that its move can change any row's distance to it."""
         deltas = new - old

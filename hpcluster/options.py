@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from hpcluster.errors import InputError
+from hpcluster.layout import check_split
 
 CHOICES = {
     "init": ("parallel", "k-means++", "random", "maxmin"),
@@ -33,6 +35,7 @@ class Options:
     """Built by the commands and the estimators alike. It imports nothing heavy."""
 
     n_clusters: int = 8
+    counts: str = ""  # "auto", or a range that ends at `n_clusters`; see `cluster_options`
     init: Any = "parallel"  # a name, or (k, d) centres in the shard's units
     metric: str = "euclidean"
     seed: int = 0
@@ -45,6 +48,7 @@ class Options:
     rules: str = "adaptive"
     # These never change the answer.
     search: str = "auto"
+    split: str = "auto"
     device: str = "cpu"
     n_threads: int | None = None  # None: the rank's share of the cores
     memory: int | None = None  # bytes per rank; None: from the job's limit
@@ -68,5 +72,23 @@ class Options:
             raise InputError(f"tol={self.tol!r} must be a finite number of at least 0")
         if not isinstance(self.theta, float | Real) or not 0 <= self.theta <= 1:
             raise InputError(f"theta={self.theta!r} must be a number from 0 to 1")
+        check_split(self.split)
         if self.device == "cuda":
             raise InputError("GPU support is not available; leave out --device cuda")
+
+
+def cluster_options(wanted: Any) -> dict[str, Any]:
+    """The fields for a count, "auto", an inclusive range such as "2:30", or a `range`."""
+    if isinstance(wanted, range) and wanted.step == 1:
+        wanted = f"{wanted.start}:{wanted.stop - 1}"
+    if not isinstance(wanted, str | range):
+        return {"n_clusters": wanted}
+    if wanted == "auto":
+        return {"n_clusters": 1, "counts": wanted}
+    ends = re.fullmatch(r"(\d{1,9}):(\d{1,9})", str(wanted))
+    if not ends or not 1 <= int(ends[1]) <= int(ends[2]):
+        raise InputError(
+            f"n_clusters={wanted!r} is not understood; give a count, 'auto', or a rising range "
+            "of counts such as 2:30"
+        )
+    return {"n_clusters": int(ends[2]), "counts": wanted}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -26,29 +26,50 @@ class Sample:
     ids: np.ndarray | None = None
 
 
+class Drawn(NamedTuple):
+    """Rows by cluster, and in random order within each."""
+
+    labels: np.ndarray
+    weights: np.ndarray
+    rows: Rows
+
+
 def draw_sample(shard: Shard, sizes: np.ndarray) -> Sample:
     """Collective. Replicated, and the same on any number of ranks. Reads only the drawn rows."""
+    counts = np.append(sizes, shard.n_samples - sizes.sum())  # the outliers come last
+    drawn = _draw(shard, counts, _quotas(shard, counts), stream_key(shard.options.seed, "report"))
+    numbers, in_source, labels, _ = drawn[np.argsort(drawn[:, 0])].T
+    return Sample(in_source, labels.astype(np.int32), take_rows(shard, numbers))
+
+
+def draw_within(shard: Shard, sizes: np.ndarray, quotas: np.ndarray, key: int) -> Drawn:
+    """Collective. Up to a quota of rows from each cluster, where no row is an outlier."""
+    numbers, _, labels, weights = _draw(shard, sizes, quotas, key).T
+    order = np.argsort(numbers)
+    rows = take_rows(shard, numbers[order]).take(np.argsort(order), axis=0)
+    return Drawn(labels.copy(), weights.copy().view(np.float64), rows)
+
+
+def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.ndarray:
+    """Collective. Each drawn row's global number, row of the source, label, and weight's bits."""
     from hpcluster.kernels.sampling import draw_by_label
 
-    counts = np.append(sizes, shard.n_samples - sizes.sum())  # the outliers come last
-    quotas = _quotas(shard, counts)
     chances = (quotas + 3 * np.sqrt(quotas) + _LEAST_CHANCES) / np.maximum(counts, 1)
-    key = stream_key(shard.options.seed, "report")
 
     def draw(block: Block) -> np.ndarray:
         room = np.empty(block.n_rows, np.int64)
         local = room[: draw_by_label(key, block.first, block.labels, chances, room)]
         in_span = local if block.kept is None else np.flatnonzero(block.kept)[local]
-        return np.stack((block.first + local, block.span.start + in_span, block.labels[local]), 1)
+        weights = block.weights[local] if len(block.weights) else np.ones(len(local))
+        facts = block.first + local, block.span.start + in_span, block.labels[local]
+        return np.stack((*facts, weights.view(np.int64)), 1)
 
-    mine = np.concatenate([np.empty((0, 3), np.int64), *shard.map(draw)])
+    mine = np.concatenate([np.empty((0, 4), np.int64), *shard.map(draw)])
     drawn = np.concatenate(shard.group.gather_all(mine))
-    drawn = np.random.default_rng(key).permutation(drawn[np.argsort(drawn[:, 0])])
+    drawn = drawn[np.argsort(drawn[:, 0])[np.random.default_rng(key).permutation(len(drawn))]]
     drawn = drawn[np.argsort(drawn[:, 2], kind="stable")]
     place_in_cluster = np.arange(len(drawn)) - np.searchsorted(drawn[:, 2], drawn[:, 2])
-    drawn = drawn[place_in_cluster < quotas[drawn[:, 2]]]
-    numbers, in_source, labels = drawn[np.argsort(drawn[:, 0])].T
-    return Sample(in_source, labels.astype(np.int32), _take(shard, numbers))
+    return drawn[place_in_cluster < quotas[drawn[:, 2]]]
 
 
 def _quotas(shard: Shard, counts: np.ndarray) -> np.ndarray:
@@ -60,7 +81,7 @@ def _quotas(shard: Shard, counts: np.ndarray) -> np.ndarray:
     return np.maximum(least, np.ceil(counts * (budget / max(counts.sum(), 1)))).astype(np.int64)
 
 
-def _take(shard: Shard, numbers: np.ndarray) -> Rows:
+def take_rows(shard: Shard, numbers: np.ndarray) -> Rows:
     """Collective. The rows with these ascending global numbers, in the shard's own form."""
 
     def pick(block: Block) -> tuple[int, Rows] | None:

@@ -28,6 +28,8 @@ __all__ = ["Block", "Shard"]
 
 T = TypeVar("T")
 
+_TAKEN_VALUES = 1 << 20  # at a time, since gathering makes several copies
+
 
 @functools.cache
 def _pool(n_threads: int) -> ThreadPoolExecutor:
@@ -159,14 +161,16 @@ class Shard:
         """Collective. The rows with these global numbers, as a replicated float64 matrix."""
 
         def pick(block: Block) -> tuple[np.ndarray, Rows] | None:
-            local = numbers - block.first
+            local = numbers[start : start + step] - block.first
             places = np.flatnonzero((local >= 0) & (local < block.n_rows))
-            return (places, block.take(local[places])) if len(places) else None
+            return (start + places, block.take(local[places])) if len(places) else None
 
         taken = np.empty((len(numbers), self.n_features))
-        for parts in self.group.gather_all([part for part in self.map(pick) if part]):
-            for places, rows in parts:
-                taken[places] = densify(rows)
+        step = max(_TAKEN_VALUES // self.n_features, len(numbers) // 16) + 1
+        for start in range(0, len(numbers), step):  # noqa: B007
+            for parts in self.group.gather_all([part for part in self.map(pick) if part]):
+                for places, rows in parts:
+                    taken[places] = densify(rows)
         return taken
 
     def drop_state(self, *names: str) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hpcluster.cli.arguments import add_choice, add_fitting, count, default_of, section
 from hpcluster.errors import InputError
-from hpcluster.options import CHOICES, Options
+from hpcluster.options import CHOICES, Options, cluster_options
 
 if TYPE_CHECKING:
     from hpcluster.cli.job import Job
@@ -21,15 +21,30 @@ USAGE = "[INPUT ...] -k K [options]"
 EXAMPLES = """\
 hpcluster kmeans                                  cluster a generated sample; writes no file
 hpcluster kmeans customers.csv -k 5 --scale standard
+hpcluster kmeans points.h5 -k 2:30                choose the number of clusters
 mpirun -n 16 hpcluster kmeans points.h5 -k 100 -o result.h5
 hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
 """
 
 
+def _count_or_choice(text: str) -> int | str:
+    try:
+        return count(text)
+    except (ValueError, OverflowError):
+        return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = section(parser, "clustering")
     add = group.add_argument
-    add("-k", "--clusters", dest="n_clusters", type=count, metavar="K", help="how many clusters")
+    add(
+        "-k",
+        "--clusters",
+        dest="n_clusters",
+        type=_count_or_choice,
+        metavar="K",
+        help="how many clusters: a count, a range such as 2:30 to choose from, or auto",
+    )
     seedings = ", ".join(CHOICES["init"])
     add(
         "--init",
@@ -54,6 +69,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"0 runs until no label changes {default_of('tol')}",
     )
     add_choice(group, "search", "how the nearest centre is found; never changes the answer")
+    add(
+        "--split",
+        metavar="HOW",
+        help="what the ranks divide: rows, centers, RxC (rows R ways, centres C ways) or auto; "
+        "never changes the answer",
+    )
     add_fitting(parser)
 
 
@@ -64,11 +85,17 @@ def run(job: Job) -> None:
 
     arguments, start = job.arguments, job.arguments.start
     given = None if start in CHOICES["init"] else job.group.on_root(lambda: read_centers(start))
+    if "n_clusters" in arguments:
+        vars(arguments).update(cluster_options(arguments.n_clusters))
     if given is None:
         if arguments.inputs and "n_clusters" not in arguments:
-            raise InputError("say how many clusters with -k, or let hpcluster clubs find them")
+            raise InputError(
+                "say how many clusters with -k: a count, a range such as 2:30, or auto"
+            )
         arguments.init = start
-    elif vars(arguments).setdefault("n_clusters", len(given)) != len(given):
+    elif (
+        vars(arguments).setdefault("n_clusters", len(given)) != len(given) or "counts" in arguments
+    ):
         raise InputError(f"{start} holds {len(given)} centres; leave out -k, or make it match")
 
     def adapt(options: Options, source: Source) -> Options:
@@ -84,6 +111,10 @@ def run(job: Job) -> None:
     def fit(shard: Shard, options: Options, monitor: Monitor) -> Model:
         if given is not None and shard.scaling is not None:
             options = dataclasses.replace(options, init=shard.scaling.apply(given))
+        if options.counts:
+            from hpcluster.selection.fit import fit_chosen
+
+            return fit_chosen(shard, options, monitor)
         return fit_kmeans(shard, options, monitor)
 
     task = Task.of(job, fit)

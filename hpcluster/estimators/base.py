@@ -135,7 +135,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         result = read_result(path, with_sample=False)
         if result.model.algorithm != cls._algorithm:
             raise InputError(f"{path} is a result of {result.model.algorithm}; use hpcluster.load")
-        saved = result.options | {"random_state": result.seed}
+        saved = result.options | {"random_state": result.seed, "n_clusters": len(result.centers)}
         if saved.get("init") == "given":
             saved["init"] = result.centers
         estimator = cls(**{name: saved[name] for name in cls._get_param_names() if name in saved})

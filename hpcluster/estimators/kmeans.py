@@ -22,7 +22,9 @@ from hpcluster.kmeans.nearest import all_distances, assign_rows
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor
+from hpcluster.options import cluster_options
 from hpcluster.profiles import as_matrix
+from hpcluster.result import Result
 from hpcluster.shard import Block, Shard
 from hpcluster.source import Rows
 
@@ -37,7 +39,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int, range, "LOW:HIGH" or "auto"
+        A range is scored, and its best count kept. "auto" takes the count and start from CLUBS‖.
     init : {"parallel", "k-means++", "random", "maxmin"}, (k, d) array or callable
         "parallel" is k-means‖ (Bahmani et al., 2012). A callable is given (X, n_clusters,
         random_state), and under `comm` sees only the rows of rank 0.
@@ -57,6 +60,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         Refuse a NaN or infinite value, or label its row -1.
     search : {"auto", "full", "bounds", "grid"}
         How the nearest centre is found. It never changes the answer.
+    split : {"auto", "rows", "centers"} or "RxC"
+        What the ranks of `comm` divide. It never changes the answer.
     n_threads : int, optional
         By default, this rank's share of the cores.
     comm : mpi4py communicator, optional
@@ -67,6 +72,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     labels_ : (n,) int32
     cluster_centers_ : (k, d) float64
     cluster_sizes_ : (k,) int64, over all ranks
+    selection_ : dict of arrays
+        After a range: k, inertia, calinski_harabasz, davies_bouldin, silhouette, silhouette_error.
+    has_structure_ : bool
+        After a range or "auto": whether the clusters stand out from chance.
     inertia_, n_iter_, n_clusters_, n_features_in_, feature_names_in_
 
     Examples
@@ -79,7 +88,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | range | str = 8,
         *,
         init: str | ArrayLike | Callable[..., ArrayLike] = "parallel",
         n_init: int | Literal["auto"] = "auto",
@@ -94,6 +103,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         scale: str = "none",
         missing: str = "error",
         search: str = "auto",
+        split: str = "auto",
         n_threads: int | None = None,
         comm: Any = None,
     ) -> None:
@@ -101,7 +111,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.metric, self.scale, self.missing, self.search = metric, scale, missing, search
-        self.theta, self.n_threads, self.comm = theta, n_threads, comm
+        self.theta, self.split, self.n_threads, self.comm = theta, split, n_threads, comm
 
     def _options(self) -> dict[str, Any]:
         if self.algorithm not in ("lloyd", "elkan"):
@@ -116,7 +126,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
         if n_init == "auto":
             n_init = _AUTO_STARTS if isinstance(init, str) and init == "random" else 1
-        return super()._options() | {"init": init, "n_init": n_init}
+        counts = cluster_options(self.n_clusters)
+        if "counts" in counts and callable(self.init):
+            raise InputError("a callable init needs one n_clusters; give a count")
+        return super()._options() | counts | {"init": init, "n_init": n_init}
 
     def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
         if not callable(init := self.init):
@@ -129,6 +142,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         best = min((_fit_from(it, shard, monitor) for it in starts), key=lambda it: it.inertia)
         assign_rows(shard, best.centers, best.metric)
         return best
+
+    def _adopt(self, result: Result) -> None:
+        super()._adopt(result)
+        arrays, attributes = result.model.arrays, result.model.attributes
+        table = {it.partition("/")[2]: arrays[it] for it in arrays if it.startswith("selection/")}
+        for name in "selection_", "has_structure_":
+            vars(self).pop(name, None)
+        if table:
+            self.selection_ = table
+        if "has_structure" in attributes:
+            self.has_structure_ = bool(attributes["has_structure"])
 
     def _model(self) -> Model:
         """Follows `cluster_centers_`, which scikit-learn programs sometimes reorder or replace."""
@@ -196,6 +220,10 @@ def _fit_from(init: Any, shard: Shard, monitor: Monitor) -> Model:
             init = shard.scaling.apply(init)
         options = dataclasses.replace(options, init=init)
     try:
+        if options.counts:
+            from hpcluster.selection.fit import fit_chosen
+
+            return fit_chosen(shard, options, monitor)
         return fit_kmeans(shard, options, monitor)
     except TooFewDistinctRows as shortfall:
         warnings.warn(

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from hpcluster.errors import InputError
-from hpcluster.kmeans.lloyd import Lloyd
+from hpcluster.kmeans.divided import open_lloyd
 from hpcluster.kmeans.nearest import assign_rows
 from hpcluster.kmeans.rules import check_combination
 from hpcluster.kmeans.seeding import seed_centers
@@ -64,6 +64,8 @@ def fit_kmeans(
         options.metric,
         arrays={"history/changed": best["changed"], "history/shift": best["shifts"]},
     )
+    if period := int(best["period"]):
+        model.notes.append(f"stopped in a cycle: the centres repeat every {period} iterations")
     if best["n_filled"] < options.n_clusters:
         raise TooFewDistinctRows(model, shard.source.about.name, int(best["n_filled"]))
     return model
@@ -81,27 +83,40 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
 
     def progress() -> State:
         return {
-            "centers": lloyd.centers,
             "converged": lloyd.converged,
             "changed": np.array(changed, np.int64),
             "shifts": np.array(shifts, np.float64),
+            "visited": np.array(lloyd.visited, np.int64),
         }
 
-    with monitor.phase("iterating"), Lloyd(shard, options, saved["centers"]) as lloyd:
+    def keep() -> None:
+        both = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
+        state = progress() | {key: lloyd.whole(own) for key, own in both.items() if own is not None}
+        monitor.journal.keep(f"{name}/lloyd", state)
+
+    with monitor.phase("iterating"), open_lloyd(shard, options, saved["centers"]) as lloyd:
         if shifts:
-            lloyd.resume(saved["labelled_by"], len(shifts), bool(saved["converged"]))
+            converged, visited = bool(saved["converged"]), saved["visited"]
+            lloyd.resume(saved["labelled_by"], len(shifts), converged, visited)
+        del saved
+        if divided := lloyd.n_parts > 1:
+            teams = shard.group.size // lloyd.n_parts
+            monitor.listener.note(f"split {teams}x{lloyd.n_parts}: the centres are divided")
         began = time.perf_counter()
         for iteration in lloyd.iterate():
             changed.append(iteration.n_changed)
             shifts.append(iteration.shift)
             monitor.listener.iteration(*iteration, time.perf_counter() - began)
-            monitor.journal.keep(f"{name}/lloyd", progress() | {"labelled_by": lloyd.labelled_by})
-            if not lloyd.converged:
+            if not divided or monitor.journal.due():  # gathering centres takes time and memory
+                keep()
+            if not divided and not lloyd.converged:
                 shard.rebalance(restart=iteration.number == 1)
             began = time.perf_counter()
-        inertia = lloyd.finish()
-    n_filled = np.count_nonzero(lloyd.means.weights)
-    return progress() | {"inertia": inertia, "sizes": lloyd.means.sizes, "n_filled": n_filled}
+        result = progress() | {"inertia": lloyd.finish(), "period": lloyd.period}
+        result["sizes"] = lloyd.whole(lloyd.means.sizes)
+        result["n_filled"] = np.count_nonzero(lloyd.whole(lloyd.means.weights))
+        del lloyd.means  # room for the whole centres
+        return result | {"centers": lloyd.whole(lloyd.centers)}
 
 
 def _check(shard: Shard, options: Options) -> None:
@@ -124,5 +139,5 @@ def _check(shard: Shard, options: Options) -> None:
             f"the shape of the initial centers {given.shape} does not match the number of "
             f"clusters and features, {(k, shard.n_features)}; give one row for each cluster"
         )
-    if not (np.abs(given) <= LARGEST_VALUE).all():
+    if not -LARGEST_VALUE <= given.min() <= given.max() <= LARGEST_VALUE:
         raise InputError("the initial centers hold NaN, infinity or a huge value; fix them")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from hpcluster.errors import InputError
 from hpcluster.kernels.distance import EUCLIDEAN, MANHATTAN
 from hpcluster.kmeans.medians import Medians
@@ -9,7 +11,7 @@ from hpcluster.kmeans.sparse.update import SparseMeans
 from hpcluster.kmeans.update import Means
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.options import Options
-from hpcluster.shard import Shard
+from hpcluster.shard import Block, Shard
 
 
 def check_combination(shard: Shard, options: Options) -> None:
@@ -29,3 +31,16 @@ def make_means(shard: Shard, metric: Metric, k: int) -> Means:
     if metric.code == MANHATTAN:
         return Medians(shard, metric, k)
     return (SparseMeans if shard.sparse else Means)(shard, metric, k)
+
+
+def means_of_labels(shard: Shard, k: int) -> Means:
+    """Collective. The plain means of the blocks' labels."""
+    means = make_means(shard, METRICS["euclidean"], k)
+
+    def add(block: Block) -> None:
+        every = np.arange(block.n_rows, dtype=np.int32)
+        means.move(block, block.labels, (every, np.full_like(every, -1)))
+
+    shard.map(add)
+    means.reduce()
+    return means

@@ -40,7 +40,7 @@ def seed_centers(
     k, metric = options.n_clusters, METRICS[options.metric]
     key = stream_key(options.seed, "seeding", start)
     if not isinstance(options.init, str):
-        centers = np.array(options.init, np.float64)
+        centers = np.asarray(options.init, np.float64)
     elif options.init == "random":
         centers = _random_rows(shard, k, key)
     elif options.init == "k-means++":

@@ -89,6 +89,10 @@ class Means:
         centers[chosen] = means
         return centers
 
+    def freeze(self, label: int) -> None:
+        """Leave this cluster's centre as it is at the next `centers`."""
+        self._stale[label] = False
+
     def overall_mean(self) -> np.ndarray:
         """(1, d), over all rows."""
         return self._row_format.to_floats(self._total_limbs()) / self.total_weight()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hpcluster.errors import InputError
 from hpcluster.exact import MAX_ROWS
+from hpcluster.layout import possible_parts
 from hpcluster.memory.limits import MB, Budget, find_budget, size_text
 from hpcluster.options import Options
 from hpcluster.parallel import Group
@@ -151,20 +152,30 @@ def _values_per_row(source: Source) -> int:
     return source.n_features
 
 
+def center_bytes(source: Source, k: int, n_threads: int, n_parts: int = 1) -> int:
+    """A rank's centres and sums, when they are divided into `n_parts`."""
+    # A centre and its sum take 24 bytes a value. A step also holds the last centres, a narrow
+    # copy, each thread's changes and the message that adds them. A fit ends with whole centres.
+    each = (56 + 16 * n_threads * (not source.sparse)) / n_parts + 8 * (n_parts > 1)
+    return int(each * k * source.n_features)
+
+
 def _check_model(
     source: Source, group: Group, options: Options, n_threads: int, budget: Budget
 ) -> int:
-    """The bytes of a rank's centres and sums."""
+    """The bytes of a rank's centres and sums, divided as little as will fit."""
     k, d = min(options.n_clusters, source.n_samples), source.n_features
-    # A centre and its sum take 24 bytes a value. A step also holds the last centres, a narrow
-    # copy, each thread's changes and the message that adds them.
-    least, usual = 24 * k * d, (56 + 16 * n_threads * (not source.sparse)) * k * d
-    if usual > budget.ceiling + _ALLOWANCE:
-        need, have, remedy = usual, budget.ceiling, "fewer ranks or threads on each node"
-    elif least > budget.n_bytes + 2 * _ALLOWANCE:
-        need, have, remedy = usual, budget.n_bytes, "a larger --memory"
-    else:
-        return usual
+    for n_parts in possible_parts(options.split, group.size):
+        least = (24 / n_parts + 8 * (n_parts > 1)) * k * d
+        need = center_bytes(source, k, n_threads, n_parts)
+        if need > budget.ceiling + _ALLOWANCE:
+            have, remedy = budget.ceiling, "fewer ranks or threads on each node"
+        elif least > budget.n_bytes + 2 * _ALLOWANCE:
+            have, remedy = budget.n_bytes, "a larger --memory"
+        else:
+            return need
+    if n_parts < group.size:
+        remedy += "; --split centers divides them"
     raise InputError(
         f"n_clusters={options.n_clusters}: the centres and sums for {d:,} columns need about "
         f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "

@@ -1,0 +1,121 @@
+"""From the table of scores to a choice of k, and whether it means anything."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hpcluster.exact import NO_WEIGHTS
+from hpcluster.kmeans.draw import draw
+from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
+from hpcluster.metrics import METRICS
+from hpcluster.monitor import State
+from hpcluster.options import Options
+from hpcluster.parallel import Group
+from hpcluster.randomness import stream_key
+from hpcluster.sample import take_rows
+from hpcluster.selection.scores import score_labels
+from hpcluster.shard import Shard
+from hpcluster.source import ArraySource, Csr, Rows
+
+_NULL_ROWS = 2000  # and some more for each cluster
+_MARGIN = 0.08  # of the silhouette by chance
+
+
+def favourite(table: list[State]) -> int:
+    """The k of the greatest silhouette × Calinski-Harabasz / Davies-Bouldin.
+
+    Each has its own bias: under noise the first two keep rising past the true count, and the last
+    likes to merge neighbours. Their product needs no common scale.
+    """
+
+    def merit(row: State) -> float:
+        if row["k"] == 1:
+            return -math.inf
+        return row["silhouette"] * row["calinski_harabasz"] / max(row["davies_bouldin"], 1e-100)
+
+    return int(max(table, key=merit)["k"])
+
+
+def elbow(columns: dict[str, np.ndarray]) -> int:
+    """The k after which the inertia's fall slows most, or 0 if the range is too short."""
+    inertia = columns["inertia"]
+    if len(inertia) < 3:
+        return 0
+    falls = 1 - inertia[1:] / np.maximum(inertia[:-1], 1e-300)
+    # Without structure a fall is about 1 / k of the first; a smaller one is a poor fit's noise.
+    floors = 0.1 * np.median(np.abs(falls) * columns["k"][1:]) / columns["k"][1:] + 1e-300
+    falls = np.maximum(falls, floors)
+    return int(columns["k"][1 + np.argmax(falls[:-1] / falls[1:])])
+
+
+def is_clear(best: State, chance: float) -> bool:
+    return bool(best["silhouette"] - 3 * best["silhouette_error"] > chance + _MARGIN * abs(chance))
+
+
+def silhouette_by_chance(shard: Shard, options: Options, sizes: np.ndarray) -> float:
+    """Collective. What as many clusters score on similar rows that have none.
+
+    Dense rows are replaced by a uniform box with their principal variances, as for the gap
+    statistic (Tibshirani et al., 2001). Sparse rows have each column shuffled.
+    """
+    k, key = len(sizes), stream_key(options.seed, "chance")
+    if k == 1:
+        return math.nan
+    count = _NULL_ROWS + 32 * k
+    rows = take_rows(shard, np.sort(draw(shard, count, key, lambda block: NO_WEIGHTS)))
+
+    def score() -> float:
+        metric = options.metric if shard.sparse or options.metric != "cosine" else "euclidean"
+        plain = Options(k, metric=metric, seed=options.seed, n_threads=shard.n_threads)
+        null = Shard(ArraySource(_without_clusters(rows, key)), Group(), plain)
+        if null.n_samples <= k:
+            return 0.0
+        try:
+            fit_kmeans(null, plain)
+        except TooFewDistinctRows:
+            return 1.0
+        # Between unit vectors the cosine distance goes as the square of the Euclidean.
+        return score_labels(null, k, METRICS[options.metric], key)["silhouette"]
+
+    return shard.group.on_root(score)
+
+
+def _without_clusters(rows: Rows, key: int) -> Rows:
+    random, n = np.random.default_rng(key), rows.shape[0]
+    if isinstance(rows, Csr):
+        cells = random.integers(n, size=len(rows.data)) * rows.shape[1] + rows.indices
+        cells, entries = np.unique(cells, return_index=True)
+        indptr = np.searchsorted(cells, np.arange(n + 1) * rows.shape[1])
+        return Csr(rows.data[entries], rows.indices[entries], indptr, rows.shape)
+    centred = rows - rows.mean(axis=0, dtype=np.float64)
+    centred /= np.abs(centred).max() or 1
+    products = centred.T @ centred if rows.shape[1] < n else centred @ centred.T
+    variances = np.maximum(np.linalg.eigvalsh(products), 0)
+    # Rounded, so that the last bits of the linear algebra cannot reach the result.
+    sides = np.round(np.sqrt(variances / (variances.max() or 1)), 3)
+    return random.uniform(-1, 1, (n, len(sides))) * sides
+
+
+def describe(
+    columns: dict[str, np.ndarray], chosen: int, elbow: int, structure: bool, chance: float
+) -> str:
+    """The table and the choice, as text."""
+    lines = ["    k        inertia  Calinski-Harabasz  Davies-Bouldin  silhouette    error"]
+    for k, *values in zip(*columns.values(), strict=True):
+        formats = zip(values, ("15.7g", "19.6g", "16.4f", "12.4f", "9.4f"), strict=True)
+        marks = "  chosen" * int(k == chosen) + "  elbow" * int(k == elbow)
+        lines.append(f"{k:5}" + "".join(format(*pair) for pair in formats) + marks)
+    if structure:
+        lines.append(
+            f"k = {chosen} scores best; rows without clusters have a silhouette of {chance:.3f}"
+        )
+    else:
+        lines.append(
+            "no clear structure: the best k's silhouette is not well above the "
+            f"{chance:.3f} of rows without clusters; k = {chosen} is returned"
+        )
+    if structure and chosen == columns["k"][-1] and len(columns["k"]) > 1:
+        lines.append("that is the top of the range, so a larger k may be better")
+    return "\n".join(lines)
