@@ -99,7 +99,9 @@ def test_a_k_that_cannot_fit_is_refused_before_any_row_is_read():
     with pytest.raises(InputError, match=r"n_clusters=1000000: .* TiB .*smaller k"):
         Shard(source, Group(), Options(n_clusters=10**6))
     with pytest.raises(InputError, match="a larger --memory"):
-        Shard(source, Group(), Options(n_clusters=40, memory=1 << 20, n_threads=1))
+        Shard(source, Group(), Options(40, "random", memory=1 << 20, n_threads=1))
+    with pytest.raises(InputError, match="default seeding"):
+        plan._check_seeding(source, Options(n_clusters=100), 1, limits.Budget(GB, GB, ""))
     held = ArraySource(np.broadcast_to(np.float32(0), (10**7, 10**5)))
     with pytest.raises(InputError, match="smaller k"):
         Shard(held, Group(), Options(n_clusters=10**6))

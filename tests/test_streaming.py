@@ -113,6 +113,13 @@ def test_rows_that_cannot_be_mapped(opened, layout):
     assert streamed == fitted(ArraySource(ROWS))[1]
 
 
+def test_the_seeding_sample_is_streamed_too(monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_BLOCK_ROWS", 5000)
+    monkeypatch.setattr(plan, "_sample_bytes", lambda *_: 0)
+    rows = Workload(60_000, 5, 6, noise=0.05).read(0, 60_000)
+    assert fitted(Unheld(rows), memory=1, max_iter=1)[1] == fitted(ArraySource(rows), max_iter=1)[1]
+
+
 def test_parts_are_mapped_except_where_a_block_spans_two(tmp_path):
     for number, part in enumerate(np.split(ROWS, [1234, 4000])):
         np.save(tmp_path / f"{number}.npy", part)

@@ -45,7 +45,8 @@ def show_plan(
             "budget": plan.budget.n_bytes,
             "rows": plan.rows,
             "state": plan.state,
-            "centers_and_samples": plan.model,
+            "centers": plan.model,
+            "samples": plan.samples,
             "working": plan.working,
         },
         "scratch": str(plan.scratch),
@@ -66,7 +67,7 @@ def show_plan(
         f"MPI library: {group.library() if group.size > 1 else 'none is needed for one rank'}",
         f"input: {source.about.name}, {shape}, {source.dtype.name}, {storage}",
         f"memory plan: {plan.describe()}",
-        f"also in memory: {size_text(plan.model)} of centres, sums and samples, "
+        f"also in memory: {size_text(plan.model + plan.samples)} of centres, sums and samples, "
         f"and {size_text(plan.working)} of working arrays",
         f"result: {output or 'no file'}" + (", from its checkpoint" if resumes else ""),
     ]

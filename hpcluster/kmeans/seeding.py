@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import closing, nullcontext
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from hpcluster.options import Options
 from hpcluster.preparation import to_unit_length
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
-from hpcluster.source import ArraySource, Rows, no_rows, stack_rows
+from hpcluster.subset import subset
 
 _EUCLIDEAN = METRICS["euclidean"]
 _ROUNDS = 5
@@ -158,8 +158,9 @@ def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor, name: st
 
     def summary() -> State:
         n_kept = 64 * k + 32768
-        rows = _thinned(shard, k, n_kept, key) if n_samples > 1.5 * n_kept else shard
-        points, weights = _summarise(rows, n_cells, key, monitor)
+        thins = n_samples > 1.5 * n_kept
+        with closing(_thinned(shard, k, n_kept, key)) if thins else nullcontext(shard) as rows:
+            points, weights = _summarise(rows, n_cells, key, monitor)
         return {"points": points, "weights": weights}
 
     if n_samples <= 4 * n_cells:
@@ -216,21 +217,12 @@ def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
         Bins.add(bins[:1], cover.costs(block), block.weights)
         Bins.add(bins[1:], block.weights)
 
-    def keep(block: Block) -> tuple[Rows, np.ndarray]:
-        kept, weights = thin(key, block.first, cover.costs(block), block.weights, *chances)
-        return block.take(kept), weights
+    def keep(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        return thin(key, block.first, cover.costs(block), block.weights, *chances)
 
     with Cover(shard, _EUCLIDEAN) as cover:
         cover.add(rough)
         cost, weight = Bins.to_floats(shard.sum(lambda: Bins.zeros(2), add_totals))
         chances = n_kept / 2 / cost if cost else 0.0, n_kept / 2 / (weight or shard.n_samples)
         key = stream_key(key, "thin")
-        parts = shard.map(keep)
-    rows = stack_rows(
-        [no_rows(shard.n_features, shard.dtype, shard.sparse), *(p[0] for p in parts)]
-    )
-    weights = np.concatenate([NO_WEIGHTS, *(part[1] for part in parts)])
-    counts = shard.group.gather_all(len(weights))
-    source = ArraySource(rows, weights, sum(counts[: shard.group.rank]), sum(counts))
-    plain = replace(shard.options, metric="euclidean", scale="none", n_threads=shard.n_threads)
-    return Shard(source, shard.group, plain)
+        return subset(shard, keep)

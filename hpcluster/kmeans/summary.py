@@ -20,7 +20,9 @@ def best_centers(
         return points
     origin = np.empty(points.shape[1])
     typical = choose_frame(points, origin) or np.abs(points - origin).max() or 1.0
-    narrow = np.clip((points - origin) / typical, -1e15, 1e15).astype(np.float32)
+    narrow = np.empty(points.shape, np.float32)
+    for at in range(0, len(points), 1024):  # whole float64 copies would triple the memory
+        narrow[at : at + 1024] = np.clip((points[at : at + 1024] - origin) / typical, -1e15, 1e15)
     pairs = len(points) * (k + 8)
     budget = (
         max(_PASSES * n_samples * k, min(_LEAST_DISTANCES * pairs * 4, 3e9 / (points.shape[1] + 8)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from hpcluster.errors import InputError
 from hpcluster.exact import MAX_ROWS
 from hpcluster.layout import possible_parts
-from hpcluster.memory.limits import MB, Budget, find_budget, size_text
+from hpcluster.memory.limits import MB, PROCESS_BYTES, Budget, find_budget, size_text
 from hpcluster.options import Options
 from hpcluster.parallel import Group
 from hpcluster.source import Source
@@ -36,16 +36,22 @@ class MemoryPlan:
     n_rows: int
     block_rows: int
     row_bytes: int  # with its weight, as it is clustered
-    model: int  # centres, sums and samples
+    model: int  # centres and sums, or the summary that seeds them
+    samples: int  # rows drawn for seeding or for CLUBS||
     working: int  # the blocks being visited
     scratch: Path
     in_place: bool  # streamed rows are mapped from the input itself
     copied: bool  # if not, they are decoded once into `scratch`, or else at every pass
 
     @property
+    def fixed(self) -> int:
+        """What cannot go to disk."""
+        return self.model + self.samples + self.working
+
+    @property
     def room(self) -> int:
         """For the rows and state that stay in memory between visits."""
-        return max(0, self.budget.n_bytes - max(0, self.model + self.working - _ALLOWANCE))
+        return max(0, self.budget.n_bytes - max(0, self.fixed - _ALLOWANCE))
 
     @property
     def rows(self) -> int:
@@ -72,6 +78,8 @@ class MemoryPlan:
         if not self.streamed:
             return f"resident: {need} fit in {budget}"
         text = f"streamed in blocks of {self.block_rows:,} rows: {need} exceed {budget}"
+        if self.model > self.budget.n_bytes + _ALLOWANCE:
+            text += f"; the centres and their seeding need about {size_text(self.model)} even so"
         if self.copied:
             text += f"; rows are decoded once into {self.scratch}"
         elif not self.in_place:
@@ -117,6 +125,7 @@ def plan_memory(
     """Collective. Refuses a k that cannot fit. `scaled` says that a saved scaling will apply."""
     budget = find_budget(group, options.memory)
     model = _check_model(source, group, options, n_threads, budget)
+    model = max(model, _check_seeding(source, options, n_threads, budget))
     n_rows = max(group.gather_all(len(own_rows(source, group.rank, group.size))))
     prepared = scaled or options.scale != "none" or options.metric == "cosine"
     in_place = not prepared and source.locate(0, 0) is not None
@@ -130,20 +139,31 @@ def plan_memory(
     working = min(size, n_rows) * visit_bytes + 4 * MB * n_threads  # pages are mapped 2 MB at once
     if source.chunk_rows > size or source.sparse:
         working += min(budget.chunk_cache, 2 * source.chunk_rows * row_bytes * n_threads)
-    model += min(source.n_samples, 64 * options.n_clusters + (1 << 16)) * row_bytes // group.size
+    samples = _sample_bytes(source, options.n_clusters, row_bytes, budget)
     scratch = Path(options.scratch or tempfile.gettempdir()).absolute()
     with group.together():
         if not scratch.is_dir() and options.scratch and group.rank == 0:
             raise InputError(f"--scratch {scratch} is not a folder")
     free = min(group.gather_all(shutil.disk_usage(scratch).free if scratch.is_dir() else 0))
     copied = not in_place and source.n_samples * (row_bytes + STATE_BYTES_PER_ROW) < free / 2
-    return MemoryPlan(budget, n_rows, size, row_bytes, model, working, scratch, in_place, copied)
+    return MemoryPlan(
+        budget, n_rows, size, row_bytes, model, samples, working, scratch, in_place, copied
+    )
 
 
 def check_resident(source: Source, group: Group, options: Options, n_threads: int) -> None:
     """Collective. For rows that are in memory already, only the centres could fail to fit."""
     if options.n_clusters * source.n_features > _SMALL_MODEL:
         _check_model(source, group, options, n_threads, find_budget(group))
+
+
+def _sample_bytes(source: Source, k: int, row_bytes: int, budget: Budget) -> int:
+    """A larger sample of k-means is streamed. The others have a bounded size, and some copies."""
+    n, width = source.n_samples, _values_per_row(source)
+    thinned = min(2 * min(n, 64 * k + (1 << 15)) * (row_bytes + 8), budget.n_bytes // 4)
+    if source.sparse:
+        return max(thinned, 40 * min(source.n_nonzero, (16384 + 128 * k) * width, 1 << 23))
+    return max(thinned, min(48 * min(n, 1 << 16) * width, 64 * MB))
 
 
 def _values_per_row(source: Source) -> int:
@@ -181,3 +201,19 @@ def _check_model(
         f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "
         f"choose a smaller k, fewer columns or {remedy}"
     )
+
+
+def _check_seeding(source: Source, options: Options, n_threads: int, budget: Budget) -> int:
+    """The bytes of the cells in which k-means|| sums up the rows, or of the rows if as few."""
+    if source.sparse or not isinstance(options.init, str) or options.init != "parallel":
+        return 0
+    n_cells, need = 10 * options.n_clusters + 500, 16 * source.n_samples * source.n_features
+    if source.n_samples > 4 * n_cells:
+        need = center_bytes(source, n_cells, n_threads)
+    if need > budget.ceiling + PROCESS_BYTES:
+        raise InputError(
+            f"n_clusters={options.n_clusters}: the default seeding needs about {size_text(need)} "
+            f"of memory on each rank, which has {size_text(budget.ceiling)}; choose a smaller k, "
+            "or --init random or k-means++"
+        )
+    return need
