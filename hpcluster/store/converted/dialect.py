@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t|"
 _SNIFFED_LINES = 40
 _SNIFFED_CHARACTERS = 20_000
 
-csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
 
 
 class Record(NamedTuple):
