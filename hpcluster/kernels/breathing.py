@@ -29,6 +29,8 @@ from hpcluster.kernels.tiles import (
 )
 
 _MOST_ITERATIONS = 30
+_LEAST_BREATHS = 2  # the first few gain the most
+_PATIENCE = 5  # breaths of one centre that may fail
 _LEAST_PROGRESS = 1e-4  # of the error, in one iteration or one breath
 
 
@@ -223,15 +225,16 @@ def _place(points: Points, solution: Solution, slot: int, point: int) -> None:
 
 
 @routine
-def _add_centers(points: Points, solution: Solution, count: int, key: int) -> None:
-    """Greedy k-means++: each new centre is the best of STEP points drawn by their error."""
+def _add_centers(points: Points, solution: Solution, count: int, n_taken: int, key: int) -> None:
+    """Greedy k-means++: new centres are the best `n_taken` of STEP points drawn by their error."""
     n, d = points.rows.shape
     padded = len(solution.nearest)
     errors, running = _floats(padded), np.empty(padded // 8)
     _copy(solution.nearest, errors)
     squares = _floats(STEP * padded)
     trials, slot = np.empty(STEP, np.int32), 0
-    for added in range(count):
+    totals, before, added = np.empty(STEP), np.empty(STEP), 0
+    while added < count:
         total = 0.0
         for at in range(0, padded, 8):
             masses = simd.convert(simd.load(errors, at, 8), np.float64)
@@ -247,24 +250,29 @@ def _add_centers(points: Points, solution: Solution, count: int, key: int) -> No
             while point < n - 1 and target > errors[point] * points.weights[point]:
                 target -= errors[point] * points.weights[point]
                 point += 1
-            trials[trial] = point
+            trials[trial], before[trial] = point, errors[point]
         for start in range(0, n, ROWS):
             ahead = simd.location(points.tiles, (start + ROWS) * d)
             sums = step_sums(points.tiles, start * d, d, points.rows, trials, 0, SQUARES, ahead)
             for trial in range(STEP):
                 simd.store(squares, trial * padded + start, sums[trial])
-        least, chosen = np.inf, 0
         for trial in range(STEP):
-            error = _weighted_total(points.weights, squares, trial * padded, errors)
-            if error < least:
-                least, chosen = error, trial
-        for at in range(0, n, ROWS):
-            closer = simd.load(squares, chosen * padded + at, ROWS)
-            simd.store(errors, at, simd.minimum(closer, simd.load(errors, at, ROWS)))
-        while solution.offsets[slot] == 0:
-            slot += 1
-        _place(points, solution, slot, trials[chosen])
-    points.effort[0] += count * n * 2 * STEP
+            totals[trial] = _weighted_total(points.weights, squares, trial * padded, errors)
+        for _ in range(min(n_taken, count - added)):
+            chosen = 0
+            for trial in range(STEP):
+                chosen = trial if totals[trial] < totals[chosen] else chosen
+            totals[chosen] = np.inf
+            if errors[trials[chosen]] < before[chosen] / 2:
+                continue  # a centre just taken has served it
+            for at in range(0, n, ROWS):
+                closer = simd.load(squares, chosen * padded + at, ROWS)
+                simd.store(errors, at, simd.minimum(closer, simd.load(errors, at, ROWS)))
+            while solution.offsets[slot] == 0:
+                slot += 1
+            _place(points, solution, slot, trials[chosen])
+            added += 1
+        points.effort[0] += n * 2 * STEP
 
 
 @routine
@@ -319,14 +327,15 @@ def _new_solution(n: int, padded: int, d: int, n_slots: int) -> Solution:
 
 @kernel
 def search_summary(
-    rows: np.ndarray, weights: np.ndarray, k: int, key: int, budget: float, patience: int
+    rows: np.ndarray, weights: np.ndarray, k: int, key: int, budget: float
 ) -> np.ndarray:
     """Labels in 0 to k - 1 for the points.
 
-    It stops after measuring `budget` distances, or after `patience` single breaths in vain.
+    It stops once breaths no longer help, or it has measured `budget` distances. With no budget
+    it takes no breath.
     """
     n, d = rows.shape
-    padded, breath = -(-n // 32) * 32, min(k // 8 + 2, n - k)
+    padded, breath = -(-n // 32) * 32, min(k // 4 + 2, n - k)
     n_slots = k + max(breath, 0)
     points = Points(
         rows,
@@ -347,12 +356,16 @@ def search_summary(
 
     best, trial = _new_solution(n, padded, d, n_slots), _new_solution(n, padded, d, n_slots)
     out = _floats(3 * ROWS)
-    _add_centers(points, best, k, key)
+    _add_centers(points, best, k, min(4, 1 + k // 64), key)
     least = _lloyd(points, best, out)
-    while breath > 0 and patience > 0 and points.effort[0] < budget and least > 0:
+    n_breaths, patience = 0, _PATIENCE if budget else 0
+    while breath > 0 and patience > 0 and least > 0:
+        if n_breaths >= _LEAST_BREATHS and points.effort[0] > budget:
+            break
+        n_breaths += 1
         key = int(uniform(key, -1) * 2.0**62)
         _copy_solution(best, trial)
-        _add_centers(points, trial, breath, key)
+        _add_centers(points, trial, breath, min(2, 1 + breath // 32), key)
         _lloyd(points, trial, out)
         _drop_centers(points, trial, breath, out)
         error = _lloyd(points, trial, out)
@@ -386,3 +399,14 @@ def weighted_means(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k:
                 means[label, column] / totals[label] if totals[label] else rows[0, column]
             )
     return means
+
+
+@kernel
+def narrowed(rows: np.ndarray, origin: np.ndarray, unit: float) -> np.ndarray:
+    """The rows in float32, with strays drawn in so far that their squares do not overflow."""
+    narrow, scale = np.empty(rows.shape, np.float32), 1 / unit
+    for point in range(len(rows)):
+        for column in range(rows.shape[1]):
+            value = (rows[point, column] - origin[column]) * scale
+            narrow[point, column] = min(max(value, -1e15), 1e15)
+    return narrow

@@ -18,6 +18,7 @@ from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.kmeans.sparse import seeding as sparse
 from hpcluster.kmeans.summary import best_centers
+from hpcluster.memory.plan import seeding_rows
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.monitor import Journal, Monitor, State
 from hpcluster.options import Options
@@ -28,6 +29,7 @@ from hpcluster.subset import subset
 
 _EUCLIDEAN = METRICS["euclidean"]
 _ROUNDS = 5
+_FEW_ROWS = 4096  # are searched as they are, which is quicker than summarising them
 
 
 def seed_centers(
@@ -154,16 +156,18 @@ def _greedy_rows(cover: Cover, k: int, key: int, monitor: Monitor) -> np.ndarray
 
 def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor, name: str) -> np.ndarray:
     """Summarise the rows with k-means‖, and search the summary hard on rank 0."""
-    n_cells, n_samples = 10 * k + 500, shard.n_samples
+    n_samples = shard.n_samples
+    n_kept = seeding_rows(n_samples, shard.n_features, k)
+    # A few cells for each centre, and more while the rounds cost under two passes of Lloyd's.
+    n_cells = max(6 * k + 800, min(2 * k * n_samples // n_kept, 4096))
 
     def summary() -> State:
-        n_kept = 64 * k + 32768
         thins = n_samples > 1.5 * n_kept
         with closing(_thinned(shard, k, n_kept, key)) if thins else nullcontext(shard) as rows:
             points, weights = _summarise(rows, n_cells, key, monitor)
         return {"points": points, "weights": weights}
 
-    if n_samples <= 4 * n_cells:
+    if n_samples <= max(n_cells, _FEW_ROWS):
         points, weights = _all_rows(shard)
     else:
         points, weights = monitor.step(f"{name}/summary", summary).values()

@@ -157,10 +157,15 @@ def check_resident(source: Source, group: Group, options: Options, n_threads: in
         _check_model(source, group, options, n_threads, find_budget(group))
 
 
+def seeding_rows(n_samples: int, n_features: int, k: int) -> int:
+    """The size of the sample that k-means‖ summarises. Large input affords a larger one."""
+    return max(64 * k + (1 << 15), min(n_samples // 16, (1 << 22) // (n_features + 8)))
+
+
 def _sample_bytes(source: Source, k: int, row_bytes: int, budget: Budget) -> int:
     """A larger sample of k-means is streamed. The others have a bounded size, and some copies."""
     n, width = source.n_samples, _values_per_row(source)
-    thinned = min(2 * min(n, 64 * k + (1 << 15)) * (row_bytes + 8), budget.n_bytes // 4)
+    thinned = min(2 * min(n, seeding_rows(n, width, k)) * (row_bytes + 8), budget.n_bytes // 4)
     if source.sparse:
         return max(thinned, 40 * min(source.n_nonzero, (16384 + 128 * k) * width, 1 << 23))
     return max(thinned, min(48 * min(n, 1 << 16) * width, 64 * MB))
