@@ -1,7 +1,7 @@
 """Noise that Gaussian pieces have taken over, because it does not fill the frame evenly.
 
 That happens where clusters reach beyond the noise, and on principal axes, where the projection
-of a box is a bell.
+of a box is a bell. In the rows' own columns, such noise is still flat and lies under the rest.
 """
 
 from __future__ import annotations
@@ -12,57 +12,78 @@ import numpy as np
 
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.pieces import Pieces, fit_shapes
-from hpcluster.clubs.sample import N_BINS, Frame, Sample
+from hpcluster.clubs.sample import Frame, Sample
 
-_LEAST_JUMP = math.log(4)  # in density, from the background to the thinnest cluster
+_LEAST_JUMP = math.log(4)  # in density, from the background to a cluster
 _BELL_OVER_BOX = 0.5 * math.log(math.pi * math.e / 6)  # entropy on an axis, at equal variance
 _FLAT_KURTOSIS = 2.3  # an even spread has 1.8, and a Gaussian 3
+_BOX_REACH = 3.3  # a box ends at a squared distance of 3 variances
+_MOST_SUSPECTS = 12
+_N_BINS = 32
 
 
 def find_background(
     rows: Sample, points: np.ndarray, pieces: Pieces, mixture: Mixture, frame: Frame
 ) -> np.ndarray:
-    """Collective. Flags the thinnest pieces if, with the noise, they lie evenly under the rest.
+    """Collective. Flags the thin pieces that lie evenly under the others, alone or together.
 
     `rows` is the sample in its own columns, and `points` its local rows on the mixture's axes.
     """
-    thin = rows.group.on_root(lambda: _below_jump(pieces, frame))
-    if not thin.any():
-        return thin
-    slots = (~np.append(thin, True))[mixture.label(points)[0]].astype(np.int32)
-    low, high = rows.fence()
-    boxes = np.stack([low, low]), np.stack([high, high])
-    histograms = rows.histograms(lambda block: slots[rows.places_of(block)], *boxes)
-    return thin & rows.group.on_root(lambda: _lies_under(histograms[:, high > low]))
+    suspects, tiles = rows.group.on_root(lambda: _suspects(pieces, frame))
+    # A slot for each suspect, and then for the other tiles, the other pieces and the noise.
+    m = len(suspects)
+    slot_of = np.append(np.where(tiles, m, m + 1), m + 2).astype(np.int32)
+    slot_of[suspects] = np.arange(m)
+    slots = slot_of[mixture.label(points)[0]]
+    low, high = rows.fence
+    boxes = np.tile(low, (m + 3, 1)), np.tile(high, (m + 3, 1))
+    histograms = rows.histograms(lambda block: slots[rows.places_of(block)], *boxes, _N_BINS)
+
+    def decide() -> np.ndarray:
+        marginals, flagged = histograms[:, high > low], np.zeros(len(pieces), bool)
+        whole, tiled = marginals.sum(axis=0), marginals[np.unique(slot_of[:-1][tiles])].sum(axis=0)
+        for piece, own in zip(suspects, marginals, strict=False):
+            flagged[piece] = _lies_under(own, own, whole - own)
+        rest = whole - tiled - marginals[-1]
+        return flagged | (tiles & _lies_under(tiled, tiled + marginals[-1], rest))
+
+    return rows.group.on_root(decide) if (high > low).any() else tiles & False
 
 
-def _below_jump(pieces: Pieces, frame: Frame) -> np.ndarray:
-    """The most pieces that lie below a jump in density, and have no structure among them."""
+def _suspects(pieces: Pieces, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """The thinnest pieces; and flags for the most that lie below a jump and may tile one box."""
     least = frame.least_variance
     typical = pieces.typical_variance(least)
-    likelihoods = fit_shapes(pieces, typical, least).likelihoods
-    densities = likelihoods / pieces.counts
+    shapes = fit_shapes(pieces, typical, least)
+    broadest = np.argsort(shapes.log_peaks, kind="stable")[:_MOST_SUSPECTS]
+    jump = _LEAST_JUMP * max(1, len(least) / 4)
+    suspects = broadest[shapes.log_peaks[broadest] < shapes.log_peaks.max() - jump]
+    densities = shapes.likelihoods / pieces.counts
     ranked = np.sort(densities)
     for level in ranked[:-1][np.diff(ranked) > _LEAST_JUMP][::-1]:
-        thin = densities <= level
-        union = pieces.pooled(np.where(thin, 0, -1), 1)
-        gain = likelihoods[thin].sum() - fit_shapes(union, typical, least).likelihoods[0]
-        # Several Gaussians that tile a box gain up to this much; so do real clusters under one
-        # dense one, which is the likelier story where the thin pieces hold nearly all the rows.
-        tiled = _BELL_OVER_BOX * min(len(least), 3)
-        if gain / union.counts[0] < (
-            tiled if union.counts[0] < 0.75 * pieces.counts.sum() else 0.02
+        tiles = densities <= level
+        union = pieces.pooled(np.where(tiles, 0, -1), 1)
+        count = union.counts[0]
+        gain = shapes.likelihoods[tiles].sum() - fit_shapes(union, typical, least).likelihoods[0]
+        # Overlapping clusters beside a dense one look the same, but hold nearly all the rows.
+        if (
+            gain < count * _BELL_OVER_BOX * min(len(least), 3)
+            and count < 0.75 * pieces.counts.sum()
         ):
-            return np.asarray(thin)
-    return np.zeros(len(pieces), bool)
+            return suspects, tiles
+    return suspects, np.zeros(len(pieces), bool)
 
 
-def _lies_under(histograms: np.ndarray) -> bool:
-    """Whether the first of two sets of marginals is flat, and spans the second."""
-    shares = histograms / np.maximum(histograms.sum(axis=2, keepdims=True), 1e-9)
-    means = (shares * np.arange(N_BINS)).sum(axis=2)
-    squares = np.square(np.arange(N_BINS) - means[:, :, None])
+def _lies_under(own: np.ndarray, floor: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether the marginals `floor` are flat and span `rest`, and `own` is a wide part of them."""
+    marginals = np.stack([own, floor, rest])
+    shares = marginals / np.maximum(marginals.sum(axis=2, keepdims=True), 1e-9)
+    means = (shares * np.arange(_N_BINS)).sum(axis=2)
+    squares = np.square(np.arange(_N_BINS) - means[:, :, None])
     variances = (shares * squares).sum(axis=2) + 1 / 12
-    kurtosis = (shares[0] * np.square(squares[0])).sum(axis=1) / np.square(variances[0])
-    reach = (np.square(means[1] - means[0]) + variances[1]) / variances[0]
-    return bool(np.median(kurtosis) < _FLAT_KURTOSIS and np.quantile(reach, 0.9) < 2.5)
+    kurtosis = (shares[1] * np.square(squares[1])).sum(axis=1) / np.square(variances[1])
+    reach = (np.square(means[2] - means[1]) + variances[2]) / variances[1]
+    wide = np.median(variances[0] / variances[1]) > 0.25
+    return bool(
+        wide and np.median(kurtosis) < _FLAT_KURTOSIS and np.quantile(reach, 0.9) < _BOX_REACH
+    )

@@ -17,7 +17,6 @@ from hpcluster.kernels import clubs_blocks
 from hpcluster.shard import Block
 
 MOST_PIECES = 1024
-PERD = 4
 _MOST_ROUNDS = 14
 _SMALLEST_CUT = 32  # a block of fewer rows is left whole
 
@@ -49,8 +48,8 @@ def divide(sample: Sample, frame: Frame) -> tuple[Blocks, Pieces]:
     """Collective. The tree of blocks, and a first Gaussian for each leaf."""
     blocks = Blocks.root(frame.low, frame.high)
     # Later passes cost leaves × axes, and few axes leave room for more clusters to touch.
-    n_forced = min(max(1024 // sample.width, 48), 256)
-    largest_leaf = max(_SMALLEST_CUT, PERD * sample.width, sample.total / n_forced)
+    n_forced = min(max(1024 // sample.width, 48), 256, 64 * sample.width**2)
+    largest_leaf = max(_SMALLEST_CUT, 4 * sample.width, sample.total / n_forced)
     frontier, seeds, rounds_left = np.zeros(1, np.int64), [], _MOST_ROUNDS
     while len(frontier):
         low, high, histograms = _marginals(sample, blocks, frontier)

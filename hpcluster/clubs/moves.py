@@ -1,6 +1,7 @@
 """The default's moves between passes: merge, drop and halve. They see summaries alone.
 
-A merge or a drop is made only if it raises a lower bound on the penalised log likelihood.
+Merges and drops are judged by a lower bound on the penalised log likelihood: the pieces' own
+scores, less the entropy of the shares that would be joined.
 """
 
 from __future__ import annotations
@@ -16,26 +17,34 @@ from hpcluster.clubs.sample import Frame
 from hpcluster.clubs.tree import DROPPED, HALVED, MERGED, History
 
 LEAST_ROWS = 3.0  # of a piece
+# A split must gain this much for each row of its smaller side. With less there is no dip between
+# the sides, and a large sample would pay for any number of them.
+_LEAST_GAIN = 0.03
 _NEIGHBOURS = 3
 _LEAST_HALVED = 16
 
 
 def merge_and_drop(
-    found: Assignment, frame: Frame, history: History, caution: float, noisy: bool
+    found: Assignment, frame: Frame, history: History, bold: bool, noisy: bool
 ) -> tuple[Pieces, float]:
-    """Merge disjoint pairs, and give thin pieces to the noise. Returns the pieces and the noise."""
+    """Merge disjoint pairs, and give thin pieces to the noise. Returns the pieces and the noise.
+
+    A `bold` merge discounts the overlap. Finely cut blocks need it: each pair of them is worse
+    as one Gaussian than as two, although the whole is better.
+    """
     pieces, least = found.pieces, frame.least_variance
     counts, numbers, typical = pieces.counts, pieces.numbers, pieces.typical_variance(least)
     shapes = fit_shapes(pieces, typical, least)
     first, second = _candidates(pieces, found.overlaps[:-1, :-1], typical)
     unions = pieces.merged(first, second)
     gains = fit_shapes(unions, typical, least).scores - shapes.scores[first] - shapes.scores[second]
-    gains -= caution * found.overlaps[first, second]
+    gains -= (0.5 if bold else 1.0) * found.overlaps[first, second]
+    gains += _LEAST_GAIN * counts[second]
     best = np.zeros(len(pieces))
     np.maximum.at(best, np.append(first, second), np.tile(gains, 2))
 
-    dropped, gain = _to_drop(found, shapes, (best > 0) | (caution < 1), frame.log_volume)
-    dropped = dropped[: len(dropped) * noisy]
+    dropped, gain = _to_drop(found, shapes, (best > 0) | bold, frame.log_volume)
+    dropped = dropped if noisy else dropped[:0]
     history.add(DROPPED, -1, pieces.numbers[dropped], gain)
     hosts = np.arange(len(pieces))
     hosts[dropped] = -1
@@ -50,10 +59,43 @@ def merge_and_drop(
             hosts[guest] = host
             taken[host] += counts[guest]
             history.add(MERGED, numbers[host], numbers[[guest]], gains[pair])
+    return _gathered(pieces, hosts), found.noise + float(counts[dropped].sum())
+
+
+def pool(found: Assignment, frame: Frame, history: History) -> Pieces:
+    """Merge whole knots of overlapping pieces.
+
+    Where many pieces share one Gaussian, no pair of them may be worth merging.
+    """
+    pieces, least, overlaps = found.pieces, frame.least_variance, found.overlaps[:-1, :-1]
+    tied = overlaps > 0.2 * np.minimum.outer(pieces.counts, pieces.counts)
+    hosts, earlier = np.arange(len(pieces)), None
+    while not np.array_equal(hosts, earlier):
+        earlier, hosts = (
+            hosts,
+            np.minimum(hosts, np.where(tied, hosts, len(hosts)).min(axis=1, initial=len(hosts))),
+        )
+        hosts = hosts[hosts]
+    firsts, knots = np.unique(hosts, return_inverse=True)
+    typical = pieces.typical_variance(least)
+    inside = np.tril(overlaps * (knots[:, None] == knots), -1).sum(axis=1)
+    lost = np.minimum(np.bincount(knots, inside), np.bincount(knots, np.diag(overlaps)))
+    gains = fit_shapes(pieces.pooled(knots, len(firsts)), typical, least).scores - lost
+    gains -= np.bincount(knots, fit_shapes(pieces, typical, least).scores)
+    largest = np.zeros(len(firsts))
+    np.maximum.at(largest, knots, pieces.counts)
+    gains += _LEAST_GAIN * (np.bincount(knots, pieces.counts) - largest) / 2
+    guests = (gains[knots] > 0) & (hosts != np.arange(len(pieces)))
+    history.add(MERGED, pieces.numbers[hosts[guests]], pieces.numbers[guests], gains[knots[guests]])
+    return _gathered(pieces, np.where(guests, hosts, np.arange(len(pieces))))
+
+
+def _gathered(pieces: Pieces, hosts: np.ndarray) -> Pieces:
+    """Each piece merged into its host, or left out if that is -1."""
     kept, groups = np.unique(np.append(hosts, -1), return_inverse=True)
     merged = pieces.pooled(groups[:-1] - 1, len(kept) - 1)
-    merged.numbers = numbers[kept[1:]]
-    return merged, found.noise + float(counts[dropped].sum())
+    merged.numbers = pieces.numbers[kept[1:]]
+    return merged
 
 
 def _candidates(pieces: Pieces, overlaps: np.ndarray, typical: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.clubs.labeling import batches
+from hpcluster.clubs.link import deepest_dip
 from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.sample import Frame
 from hpcluster.clubs.space import Space
@@ -166,5 +167,4 @@ def _has_valley(counts: np.ndarray) -> bool:
         return False
     window, below = max(1, len(counts) // 10), np.append(0, counts.cumsum())
     average = (below[window:] - below[:-window]) / window
-    rims = np.minimum(np.maximum.accumulate(average), np.maximum.accumulate(average[::-1])[::-1])
-    return bool((rims - average).max() >= max(0.1 * counts.mean(), 1.0))
+    return bool(deepest_dip(average) >= max(0.1 * counts.mean(), 1.0))

@@ -10,9 +10,9 @@ import numpy as np
 
 from hpcluster.kernels import clubs_assign
 
-PEN = 1
-EXTRA = 2
 _PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
+# The criterion's log N is too cheap for small pieces, which are the best of many tries.
+_SEARCH_COST = 3.0
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -122,7 +122,7 @@ def fit_shapes(pieces: Pieces, typical: np.ndarray, least: np.ndarray) -> Shapes
     log_peaks = -0.5 * (np.vstack([log_determinants, log_determinant]) + r * _LOG_2PI)
     likelihoods = counts * (np.log(counts) + log_peaks - 0.5 * np.vstack([spreads, spread]))
     n_parameters = np.array([r + 2, 2 * r + 1, r * (r + 3) / 2 + 1])
-    penalties = 0.5 * n_parameters[:, None] * (PEN * np.log1p(counts) + EXTRA)
+    penalties = 0.5 * n_parameters[:, None] * (np.log1p(counts) + _SEARCH_COST)
     scores = likelihoods - penalties
     scores[2, (counts <= 2 * r) | (r == 1)] = -np.inf
     kind, each = scores.argmax(axis=0), np.arange(len(pieces))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -123,6 +124,7 @@ class Sample:
 
         return self.shard.sum(lambda: np.zeros((*low.shape, n_bins), np.int64), add) / UNIT
 
+    @functools.cached_property
     def fence(self) -> tuple[np.ndarray, np.ndarray]:
         """Collective. Bounds that leave out the few points that lie far from all the others."""
         low, high = self.shard.survey.low + 0.0, self.shard.survey.high + 0.0
@@ -169,7 +171,7 @@ class Sample:
 
     def frame(self, outer: Frame | None = None) -> Frame:
         """Collective. It also holds `outer`, whose grain it takes. One value counts as rounded."""
-        low, high = self.fence()
+        low, high = self.fence
         if outer is not None:
             margin = outer.grain / 2
             low, high = np.minimum(low - margin, outer.low), np.maximum(high + margin, outer.high)

@@ -73,7 +73,7 @@ class Space:
 
 def find_space(rows: Sample) -> Space:
     """Collective. Drop constant and dependent columns, and project if over 32 remain."""
-    low, high = rows.fence()
+    low, high = rows.fence
     origin, width = (low + high) / 2, high - low
     varying = np.flatnonzero(width > 0)
     scale = math.ldexp(1.0, -max(math.frexp(width.max())[1], -1000))
