@@ -69,7 +69,7 @@ def pool(found: Assignment, frame: Frame, history: History) -> Pieces:
     """
     pieces, least, overlaps = found.pieces, frame.least_variance, found.overlaps[:-1, :-1]
     tied = overlaps > 0.2 * np.minimum.outer(pieces.counts, pieces.counts)
-    hosts, earlier = np.arange(len(pieces)), None
+    hosts, earlier = np.arange(len(pieces)), np.full(1, -1)
     while not np.array_equal(hosts, earlier):
         earlier, hosts = (
             hosts,

@@ -87,7 +87,7 @@ class PaperRules:
 
 
 def chi_squared_quantile(share: float, degrees: int) -> float:
-    """By bisection on the incomplete gamma series; importing SciPy takes longer than a small fit."""
+    """By bisection on the incomplete gamma series, as SciPy is slow to import."""
     shape, low, high = degrees / 2, 0.0, 40.0 + 2 * degrees
     for _ in range(50):
         half = (low + high) / 4

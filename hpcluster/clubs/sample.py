@@ -190,7 +190,7 @@ class Sample:
             return self
         draw = self.draw.where(inside)
         for axis in np.flatnonzero(frame.grain):
-            key = stream_key(self.parent.options.seed, "clubs jitter", axis)
+            key = stream_key(self.parent.options.seed, "clubs jitter", int(axis))
             shifts = hashing.uniforms_at(key, draw.numbers)
             draw.points[:, axis] += (shifts - 0.5) * frame.grain[axis]
         return Sample(draw, self.parent)

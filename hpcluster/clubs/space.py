@@ -113,7 +113,8 @@ def _grid_products(
 
 def _independent(covariance: np.ndarray) -> np.ndarray:
     """The columns that earlier ones do not determine, to within the grid's rounding."""
-    left, kept = covariance.copy(), []
+    left = covariance.copy()
+    kept: list[int] = []
     for column in range(len(left)):
         if not kept or left[column, column] > min(16.0, 1e-4 * covariance[column, column]):
             kept.append(column)

@@ -25,8 +25,16 @@ class Blocks:
 
     @classmethod
     def root(cls, low: np.ndarray, high: np.ndarray) -> Blocks:
-        none = np.full((3, 1), -1)
-        return cls(*none, np.full(1, np.nan), np.zeros(1), np.array([low]), np.array([high]))
+        parent, axis, first_child = np.full((3, 1), -1)
+        return cls(
+            parent,
+            axis,
+            first_child,
+            np.full(1, np.nan),
+            np.zeros(1),
+            np.array([low]),
+            np.array([high]),
+        )
 
     def __len__(self) -> int:
         return len(self.parent)

@@ -99,7 +99,7 @@ class Dips(NamedTuple):
         return cls(counts.min(axis=1), np.column_stack(peaks), dispersions / np.sqrt(2), bells)
 
     def depth(self, tube: int, lifts: np.ndarray) -> tuple[float, float]:
-        """The saddle over the lower peak, with the peaks times `lifts`; and that in standard errors."""
+        """The saddle over the lower of the peaks times `lifts`, and the gap in standard errors."""
         dispersion = self.dispersions[tube]
         peak = (self.peaks[tube] * lifts).min() + dispersion
         saddle = self.saddles[tube] + dispersion

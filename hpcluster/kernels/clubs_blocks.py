@@ -186,7 +186,7 @@ def read_histograms(
             for at in range(n_bins + 1 - window):
                 if below[at + window] - below[at] > inside:
                     start, inside = at, below[at + window] - below[at]
-            even, outside = total * window / n_bins, max(total - inside, 1e-9)
+            even, outside = total * window / n_bins, total - inside + 1e-9
             strength = inside * math.log(inside / even) + outside * math.log(
                 outside / (total - even)
             )
