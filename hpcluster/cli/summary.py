@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcluster.profiles import column_names, top_terms
 from hpcluster.result import Result
-from hpcluster.wording import duration, plural, printable
+from hpcluster.wording import duration, number, plural, printable
 
 _MOST_CLUSTERS = 40
 _MOST_COLUMNS = 8
@@ -34,6 +34,9 @@ def facts_of(result: Result) -> dict[str, Any]:
         "notes": [*result.about.notes, *model.notes],
         "seconds": {phase: float(by_rank.max()) for phase, by_rank in result.seconds.items()},
     }
+    scores = {name: it for name, it in model.arrays.items() if name.startswith("selection/")}
+    if scores:
+        facts["selection"] = {name.partition("/")[2]: it for name, it in scores.items()}
     if result.about.documents:
         facts["top_terms"] = top_terms(result)
     elif result.about.columns:
@@ -79,7 +82,7 @@ def _cluster_table(result: Result, facts: dict[str, Any]) -> list[str]:
     if "top_terms" not in facts and facts["n_features"] <= _MOST_COLUMNS:
         table[0] += map(printable, column_names(result))
         for cells, center in zip(table[1:], result.centers[shown], strict=True):
-            cells += [f"{value:.5g}" for value in center]
+            cells += [number(value, 5) for value in center]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
     if "top_terms" in facts:

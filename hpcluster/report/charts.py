@@ -80,7 +80,7 @@ def convergence_chart(result: Result) -> Chart | None:
     curves = {title: arrays[name] for name, title in titles.items() if len(arrays.get(name, ()))}
     if not curves:
         return None
-    figure, panels = new_figure(2.6, len(curves))
+    figure, panels = new_figure(2.6 if result.model.n_iter > 1 else 1.5, len(curves))
     for axes, (title, values) in zip(np.atleast_1d(panels), curves.items(), strict=True):
         axes.plot(range(1, len(values) + 1), values, ".-", color=ACCENT, clip_on=False)
         positive = values[np.isfinite(values) & (values > 0)]
@@ -90,6 +90,8 @@ def convergence_chart(result: Result) -> Chart | None:
         axes.set(title=title, xlabel="iteration", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     caption = "It converged." if result.model.converged else "It stopped before it had converged."
+    if result.model.converged and result.model.n_iter == 1:
+        caption = "The start was so close that the first one met the tolerance."
     return Chart("convergence", "Convergence", f"Iterations on all rows. {caption}", figure)
 
 

@@ -39,11 +39,13 @@ def storable(values: Any) -> Any:
     return values
 
 
-def to_json(value: Any, **format_: Any) -> str:
+def to_json(value: Any) -> str:
+    """Strict JSON, in which NaN and infinity are null."""
+
     def plain(item: Any) -> Any:
         return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
 
-    return json.dumps(value, default=plain, **format_)
+    return json.dumps(json.loads(json.dumps(value, default=plain), parse_constant=lambda _: None))
 
 
 def put_result(file: h5py.File, result: Result) -> None:
