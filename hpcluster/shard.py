@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import queue
 import time
 from collections.abc import Callable
@@ -34,6 +35,9 @@ _TAKEN_VALUES = 1 << 20  # at a time, since gathering makes several copies
 @functools.cache
 def _pool(n_threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads, "hpcluster")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked process has none of its threads
 
 
 class Shard:

@@ -1,14 +1,17 @@
-"""Fixtures for all tests. Under mpirun, each rank runs the suite in a folder of its own."""
+"""Fixtures for all tests. Under mpirun, all ranks run the `mpi` tests and share out the rest."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from hpcluster.launcher import launcher_rank, launcher_size
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 # What a launcher leaves in the environment would make a child believe that it is a rank.
@@ -17,7 +20,6 @@ LAUNCHER_VARIABLES = re.compile(r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA)_|MPI_LOCAL|S
 WITH_SLURM = Path(
     os.environ.get("HPCLUSTER_WITH_SLURM") or REPOSITORY.parent / "shared/tools/with-slurm"
 )
-RANK = int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
 
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -25,11 +27,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    if (size := launcher_size()) == 1:
+        return
+    items.sort(key=lambda item: not item.get_closest_marker("mpi"))  # while the ranks are in step
+    for item in items:
+        starts_processes = "child_environment" in item.fixturenames
+        owner = 0 if starts_processes else 1 + zlib.crc32(item.path.name.encode()) % (size - 1)
+        if owner != launcher_rank() and not item.get_closest_marker("mpi"):
+            item.add_marker(pytest.mark.skip(f"rank {owner} runs it"))
+
+
+def pytest_unconfigure():
+    from hpcluster.parallel import world
+
+    with world().together(patient=True):  # or ranks that are done would poll in MPI_Finalize
+        pass
+
+
 @pytest.fixture(scope="session")
 def child_environment():
     """The environment for any process that a test starts."""
-    if RANK:
-        pytest.skip("rank 0 runs the tests that start processes")
     kept = {name: it for name, it in os.environ.items() if not LAUNCHER_VARIABLES.match(name)}
     return kept | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

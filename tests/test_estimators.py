@@ -1,5 +1,6 @@
 import copy
 import doctest
+import multiprocessing
 import pickle
 
 import h5py
@@ -191,6 +192,26 @@ def test_estimators_and_commands_read_each_others_results(cli, tmp_path):
 
 def test_the_examples_in_docstrings():
     assert doctest.testmod(hpcluster.estimators.kmeans) == (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_can_fit_after_its_parent():
+    rows = blobs(100_000, 3, 4, dtype=np.float64)[0]
+    fitted = KMeans(4, init=rows[:4], max_iter=2, n_threads=2).fit(rows)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(fitted.fit, [rows]).get(60).inertia_ == fitted.inertia_
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda it: type(it).__name__)
+def test_on_the_ranks_of_this_run(estimator):
+    from mpi4py.MPI import COMM_WORLD as comm
+
+    mine = np.array_split(np.arange(len(ROWS)), comm.size)[comm.rank]
+    alone = clone(estimator).set_params(random_state=0).fit(ROWS)
+    together = clone(alone).set_params(comm=comm).fit(ROWS[mine])
+    np.testing.assert_array_equal(together.labels_, alone.labels_[mine])
+    np.testing.assert_array_equal(together.cluster_centers_, alone.cluster_centers_)
 
 
 ON_RANKS = """

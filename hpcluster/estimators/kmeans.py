@@ -148,7 +148,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         arrays, attributes = result.model.arrays, result.model.attributes
         table = {it.partition("/")[2]: arrays[it] for it in arrays if it.startswith("selection/")}
         for name in "selection_", "has_structure_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if table:
             self.selection_ = table
         if "has_structure" in attributes:
