@@ -34,7 +34,7 @@ def assign_with(shard: Shard, model: Model) -> None:
     if model.algorithm == "kmeans":
         assign_rows(shard, model.centers, model.metric)
     else:
-        shard.map(_block_labeler(model, scores=False))
+        shard.map(_block_labeler(shard, model, scores=False))
 
 
 def label_with(shard: Shard, model: Model, scores: bool = False) -> Model:
@@ -49,17 +49,21 @@ def label_with(shard: Shard, model: Model, scores: bool = False) -> Model:
     return dataclasses.replace(model, sizes=sizes, inertia=inertia, attributes=attributes)
 
 
-def _block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
+def _block_labeler(shard: Shard, model: Model, scores: bool) -> Callable[[Block], None]:
     if model.algorithm == "clubs":
         from hpcluster.clubs.labeling import block_labeler
 
         return block_labeler(model, scores)
+    if model.algorithm == "pic":
+        from hpcluster.pic import labeling
+
+        return labeling.block_labeler(shard, model.arrays, scores)
     raise InputError(f"this version cannot label rows with a result of {model.algorithm}")
 
 
 def _label_and_tally(shard: Shard, model: Model, scores: bool) -> tuple[np.ndarray, float]:
     """Collective. In one pass, since the rows may be streamed."""
-    label, k, empty = _block_labeler(model, scores), len(model.centers), Bins.zeros()
+    label, k, empty = _block_labeler(shard, model, scores), len(model.centers), Bins.zeros()
 
     def visit(block: Block, totals: np.ndarray) -> None:
         label(block)
@@ -69,4 +73,5 @@ def _label_and_tally(shard: Shard, model: Model, scores: bool) -> tuple[np.ndarr
         Bins.add(totals[k:].reshape(empty.shape), costs, block.weights, np.minimum(labels, 0))
 
     totals = shard.sum(lambda: np.zeros(k + empty.size, np.int64), visit)
-    return totals[:k], float(Bins.to_floats(totals[k:].reshape(empty.shape))[0])
+    cost = float(Bins.to_floats(totals[k:].reshape(empty.shape))[0])
+    return totals[:k], cost * METRICS[model.metric].inertia_per_cost

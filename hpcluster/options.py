@@ -11,6 +11,7 @@ from typing import Any
 from hpcluster.errors import InputError
 from hpcluster.layout import check_split
 
+POWER_STEPS = 20_000  # `max_iter` of power iteration
 CHOICES = {
     "init": ("parallel", "k-means++", "random", "maxmin"),
     "metric": ("euclidean", "cosine", "manhattan", "msd"),
@@ -18,10 +19,12 @@ CHOICES = {
     "missing": ("error", "skip"),
     "scale": ("none", "standard"),
     "rules": ("adaptive", "paper"),
+    "affinity": ("landmarks", "precomputed", "edges"),
     "device": ("cpu", "cuda"),
 }
 _LEAST_COUNTS = {
     "n_clusters": 1,
+    "n_landmarks": 1,
     "n_init": 1,
     "max_iter": 0,
     "seed": 0,
@@ -46,6 +49,8 @@ class Options:
     missing: str = "error"
     scale: str = "none"
     rules: str = "adaptive"
+    affinity: str = "landmarks"
+    n_landmarks: int | None = None
     # These never change the answer.
     search: str = "auto"
     split: str = "auto"
@@ -62,7 +67,7 @@ class Options:
                 raise InputError(f"{name}={value!r} is unknown; choose from {', '.join(choices)}")
         for name, least in _LEAST_COUNTS.items():
             value = getattr(self, name)
-            if value is None and name in ("n_threads", "memory"):
+            if value is None and name in ("n_landmarks", "n_threads", "memory"):
                 continue
             if not isinstance(value, int | Integral) or value < least:
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}")

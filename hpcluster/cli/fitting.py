@@ -43,6 +43,7 @@ class Task:
     # Collective. Settles the options that depend on the input, before any row is read.
     adapt: Callable[[Options, Source], Options] = lambda options, _: options
     other_inputs: tuple[str, ...] = ()  # further files that the output must not replace
+    reshape: Callable[[Source], Source] = lambda source: source  # collective; what is clustered
     # The rest is for labelling with a saved model.
     like: Description | None = None
     scaling: Scaling | None = None
@@ -77,6 +78,7 @@ def run_task(job: Job, task: Task) -> None:
             monitor.listener.max_iter = options.max_iter
         with checkpoints.guarding() if output else nullcontext():
             with monitor.phase("reading"):
+                source = task.reshape(source)
                 shard = Shard(source, group, options, task.scaling, monitor)
             stack.callback(shard.close)
             job.note(f"read {source.n_samples:,} x {source.n_features:,} from {source.about.name}")

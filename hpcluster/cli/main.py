@@ -23,6 +23,7 @@ from hpcluster.launcher import launcher_rank
 # Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
 COMMANDS = {
     "kmeans": "k-means, seeded by k-means||",
+    "pic": "power iteration clustering: clusters of any shape, from points or a graph",
     "clubs": "CLUBS||: find the clusters and the outliers, with no parameter",
     "predict": "label new rows with a saved result",
     "report": "make one self-contained page about a result",

@@ -29,7 +29,7 @@ from hpcluster.progress import Printer
 from hpcluster.result import Result, describe_fit
 from hpcluster.sample import draw_sample
 from hpcluster.shard import Block, Shard
-from hpcluster.source import Rows
+from hpcluster.source import Rows, Source
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
@@ -61,6 +61,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """Collective. Leaves the labels in the shard's blocks."""
         raise NotImplementedError
 
+    def _source(self, source: Source, group: Group, options: Options) -> Source:
+        """Collective. What is clustered."""
+        return source
+
     def _options(self) -> dict[str, Any]:
         given = {name: it for name, it in vars(self).items() if name in _OPTION_NAMES}
         seed = self.random_state
@@ -83,7 +87,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
             speaks = self.verbose and group.rank == 0
             monitor = Monitor(Printer(sys.stdout) if speaks else Listener())
             with monitor.phase("reading"):
-                shard = Shard(as_source(rows, weights, group), group, options)
+                source = self._source(as_source(rows, weights, group), group, options)
+                shard = Shard(source, group, options)
             model = self._fit(shard, rows, monitor)
             self.labels_ = per_row(shard, lambda block: block.labels)
             self._n_threads = shard.n_threads if group.size > 1 else None

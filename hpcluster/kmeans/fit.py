@@ -119,11 +119,10 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
         return result | {"centers": lloyd.whole(lloyd.centers)}
 
 
-def _check(shard: Shard, options: Options) -> None:
-    k, name, n_usable = options.n_clusters, shard.source.about.name, shard.survey.n_weighted
+def check_count(shard: Shard, k: int) -> None:
+    name, n_usable = shard.source.about.name, shard.survey.n_weighted
     if shard.n_samples and not n_usable:
         raise InputError(f"every weight of {name} is zero; there is nothing to cluster")
-    check_combination(shard, options)
     if k > n_usable:
         kind = "rows" if n_usable == shard.source.n_samples else "usable rows of positive weight"
         remedy = f"choose at most {n_usable}" if n_usable else "there is nothing to cluster"
@@ -131,6 +130,12 @@ def _check(shard: Shard, options: Options) -> None:
             f"n_clusters={k} exceeds the {n_usable} {kind} in {name} "
             f"(n_samples={n_usable}); {remedy}"
         )
+
+
+def _check(shard: Shard, options: Options) -> None:
+    k = options.n_clusters
+    check_combination(shard, options)
+    check_count(shard, k)
     if isinstance(options.init, str):
         return
     given = np.asarray(options.init, np.float64)

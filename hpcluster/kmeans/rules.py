@@ -9,12 +9,14 @@ from hpcluster.kernels.distance import EUCLIDEAN, MANHATTAN
 from hpcluster.kmeans.medians import Medians
 from hpcluster.kmeans.sparse.update import SparseMeans
 from hpcluster.kmeans.update import Means
+from hpcluster.layout import possible_parts
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.options import Options
 from hpcluster.shard import Block, Shard
 
 
 def check_combination(shard: Shard, options: Options) -> None:
+    possible_parts(options.split, shard.group.size)
     if shard.sparse and METRICS[options.metric].code != EUCLIDEAN:
         raise InputError(
             f"metric={options.metric!r} needs dense rows, and {shard.source.about.name} is "
@@ -33,12 +35,12 @@ def make_means(shard: Shard, metric: Metric, k: int) -> Means:
     return (SparseMeans if shard.sparse else Means)(shard, metric, k)
 
 
-def means_of_labels(shard: Shard, k: int) -> Means:
-    """Collective. The plain means of the blocks' labels."""
-    means = make_means(shard, METRICS["euclidean"], k)
+def means_of_labels(shard: Shard, k: int, metric: Metric) -> Means:
+    """Collective. The sums of the blocks' rows by label; -1 is left out."""
+    means = make_means(shard, metric, k)
 
     def add(block: Block) -> None:
-        every = np.arange(block.n_rows, dtype=np.int32)
+        every = np.flatnonzero(block.labels >= 0).astype(np.int32)
         means.move(block, block.labels, (every, np.full_like(every, -1)))
 
     shard.map(add)

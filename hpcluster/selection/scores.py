@@ -1,4 +1,4 @@
-"""Scores of a clustering. Calinski-Harabasz and Davies-Bouldin cover every row, and are Euclidean."""
+"""Scores of a clustering. All but the silhouette cover every row, and are Euclidean."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def score_labels(shard: Shard, k: int, metric: Metric, key: int) -> dict[str, fl
     """Collective. The scores of the blocks' labels, as scikit-learn defines them; NaN for k = 1."""
     if k == 1:
         return dict.fromkeys(SCORES, math.nan)
-    means = means_of_labels(shard, k)
+    means = means_of_labels(shard, k, _EUCLIDEAN)
     centers, weights = means.centers(np.zeros((k, shard.n_features))), means.weights
 
     def add(block: Block, bins: np.ndarray) -> None:

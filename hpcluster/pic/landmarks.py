@@ -1,0 +1,103 @@
+"""The graph of points: each row is tied to a few of m k-means centres, by Gaussian shares Z.
+
+The affinity of two rows is the product of their ties, an n × n matrix that is never formed: the
+walk on it is the walk on the m × m matrix ZᵀZ.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.exact import Bins
+from hpcluster.kernels import graphs
+from hpcluster.kernels.draw import thin
+from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
+from hpcluster.kmeans.nearest import all_costs, own_costs
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.metrics import METRICS
+from hpcluster.monitor import Listener, Monitor
+from hpcluster.options import Options
+from hpcluster.shard import Block, Shard
+from hpcluster.source import Csr
+
+_EUCLIDEAN = METRICS["euclidean"]
+_CANDIDATES = 24  # a row's ties are among this many neighbours of its nearest landmark
+_TIES = 8  # fewer let the graph of a small input fall apart
+_SHARPNESS = 8.0  # with lengths measured by a landmark's distance to the last of its own ties
+_ROWS_PER_LANDMARK = 2500  # more add nothing to the links
+_AT_ONCE = 1 << 13  # rows
+
+
+class Landmarks(NamedTuple):
+    points: np.ndarray  # (m, d)
+    neighbours: np.ndarray  # (m, c) int32, nearest first
+    scales: np.ndarray  # (m,)
+
+
+def place_landmarks(shard: Shard, options: Options, monitor: Monitor) -> Landmarks:
+    """Collective. There are fewer than were asked for only if the distinct rows are fewer."""
+    count = min(options.n_landmarks or max(400, 12 * options.n_clusters), shard.survey.n_weighted)
+    rough = dataclasses.replace(options, n_clusters=count, max_iter=2, n_init=1)
+    try:
+        model = fit_kmeans(shard, rough, Monitor(Listener(), monitor.journal), "pic/landmarks/fit")
+    except TooFewDistinctRows as shortfall:
+        model = shortfall.model
+    points = model.centers[model.sizes > 0]
+    neighbours = np.empty((len(points), min(_CANDIDATES, len(points))), np.int32)
+    for start in range(0, len(points), 256):
+        costs = all_costs(points[start : start + 256], points, _EUCLIDEAN)
+        order = np.argsort(costs, axis=1, kind="stable")
+        neighbours[start : start + 256] = order[:, : neighbours.shape[1]]
+    last = neighbours[:, :_TIES][:, -1].copy()
+    return Landmarks(points, neighbours, np.sqrt(own_costs(points, last, points, _EUCLIDEAN)))
+
+
+class Ties(NamedTuple):
+    """Of some of a block's rows."""
+
+    part: slice  # of the rows asked for
+    places: np.ndarray  # (n, t), among the neighbours of the row's nearest landmark
+    shares: np.ndarray  # (n, t), which add up to 1
+
+
+def tie_rows(
+    block: Block, rows: np.ndarray, owners: np.ndarray, marks: Landmarks
+) -> Iterator[Ties]:
+    """The ties of a block's numbered `rows`, whose nearest landmarks are `owners`."""
+    n_ties = min(_TIES, len(marks.points))
+    for start in range(0, len(rows), _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
+        some, candidates = block.take(rows[part]), marks.neighbours[owners[part]].T.copy()
+        costs = np.stack([own_costs(some, it, marks.points, _EUCLIDEAN) for it in candidates])
+        yield Ties(part, *graphs.tie(costs, candidates, marks.scales, n_ties, _SHARPNESS))
+
+
+def link_landmarks(shard: Shard, marks: Landmarks, key: int) -> Csr:
+    """Collective. ZᵀZ, replicated, from a weighted sample where the rows are many."""
+    m, n_candidates = marks.neighbours.shape
+    weight = float(shard.n_samples)
+    if shard.weighted:
+        weight = Bins.to_floats(shard.sum(Bins.zeros, lambda b, s: Bins.add(s, b.weights)))[0]
+    count = _ROWS_PER_LANDMARK * m
+    chance = count / weight if shard.n_samples > count else np.inf
+
+    def add(block: Block, links: np.ndarray) -> None:
+        owners = np.full(block.n_rows, -1, np.int32)
+        search.relabel(block, owners)
+        rows, weights = thin(key, block.first, np.ones(block.n_rows), block.weights, 0.0, chance)
+        owners, masses = owners[rows], weights / weight * 2.0**60
+        for part, places, shares in tie_rows(block, rows, owners, marks):
+            graphs.add_links(links, owners[part], places, shares, masses[part])
+
+    with make_search(shard, _EUCLIDEAN, marks.points) as search:
+        search.aim(marks.points)
+        links = shard.sum(lambda: np.zeros((m, n_candidates, n_candidates), np.int64), add)
+    pairs = marks.neighbours[:, :, None].astype(np.int64) * m + marks.neighbours[:, None, :]
+    pairs, which = np.unique(pairs[links > 0], return_inverse=True)
+    indptr = np.searchsorted(pairs, np.arange(m + 1) * m)
+    totals = np.bincount(which, links[links > 0] * 2.0**-60)
+    return Csr(totals, (pairs % m).astype(np.int32), indptr, (m, m))
