@@ -21,6 +21,7 @@ CASES = {
     "csv": "csv",  # an identifier, a text column and 16 numbers
     "parquet": "parquet",  # the same table
     "embeddings": "parquet",  # an identifier and a list of 384 float32
+    "wide": "parquet",  # an identifier and 768 columns of float32
 }
 READERS = {
     "csv": "import sys, pyarrow.csv as csv; csv.read_csv(sys.argv[1])",
@@ -39,6 +40,9 @@ def make(case: str, path: Path, n_bytes: float) -> None:
         n = 50_000
         values = rng.standard_normal(n * 384, np.float32)
         columns = {"embedding": pa.ListArray.from_arrays(np.arange(n + 1) * 384, values)}
+    elif case == "wide":
+        n = 100_000
+        columns = {f"x{j}": rng.standard_normal(n, np.float32) for j in range(768)}
     else:
         n = 500_000
         columns = {"kind": rng.choice(["north", "south", "east"], n)}
@@ -85,7 +89,7 @@ def main() -> None:
             theirs, ours, output = [], [], Path(folder, "out.h5")
             for _ in range(asked.repeats):
                 theirs.append(measure("-c", READERS[CASES[case]], path))
-                ours.append(measure("-m", "hpcluster.convert", path, "-o", output))
+                ours.append(measure("-m", "hpcluster.convert", path, "-o", output, "--quiet"))
                 output.unlink()
             if asked.repeats:
                 (read, read_mb), (converted, converted_mb) = min(theirs), min(ours)

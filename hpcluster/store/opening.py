@@ -53,7 +53,8 @@ def open_files(
         kind = formats[path]
         if kind is None and len(files) > 1 and kinds - {Format.TABLE, Format.VECS}:
             raise InputError(f"{path} is empty, as a failed write leaves it; restore or remove it")
-        part = kind and _open_file(path, kind, options, parts[0].about if parts else like, handles)
+        model = parts[0].about if parts else like  # later parts follow the first
+        part = kind and _open_file(path, kind, options, model, handles, scratch)
         if isinstance(part, SparseSource) and part.by_columns:
             part = transposed(part, scratch)
         if part is not None and part.n_samples != 0:
@@ -64,7 +65,12 @@ def open_files(
 
 
 def _open_file(
-    path: Path, kind: Format, options: InputOptions, like: Description | None, handles: Handles
+    path: Path,
+    kind: Format,
+    options: InputOptions,
+    like: Description | None,
+    handles: Handles,
+    scratch: Path,
 ) -> Opened | None:
     if kind is Format.HDF5:
         return hdf5_source(path, options, like, handles)
@@ -79,7 +85,7 @@ def _open_file(
     if kind is Format.PARQUET:
         from hpcluster.store.converted.parquet import parquet_stream
 
-        return parquet_stream(path, options, like)
+        return parquet_stream(path, options, like, scratch)
     from hpcluster.store.converted.delimited import table_stream
 
     return table_stream(path, options, like)

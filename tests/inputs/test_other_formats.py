@@ -59,6 +59,17 @@ def test_parquet_embeddings(read, parquet, kind):
     assert read(path, columns="vector,label").rows[-1].tolist() == [5, 6, 1]
 
 
+def test_wide_parquet_is_read_in_bands(read, parquet, monkeypatch):
+    monkeypatch.setattr("hpcluster.store.converted.parquet._BAND_COLUMNS", 3)
+    monkeypatch.setattr("hpcluster.store.converted.parquet._WHOLE_GROUP_BYTES", 0)
+    rows = np.arange(40.0).reshape(5, 8)
+    found = read(
+        parquet(id=list("abcde"), **dict(zip("stuvwxyz", rows.T, strict=True))), weights="z"
+    )
+    assert_array_equal(np.c_[found.rows, found.weights], rows)
+    assert found.ids == list("abcde")
+
+
 def test_parquet_lists_that_are_no_matrix(read, refusal, parquet):
     assert "row 2" in refusal(parquet(vector=[[1, 2], [3, 4], [5]]))
     path = parquet(a=pa.array([[1, 2]], pa.list_(pa.float64(), 2)), b=[[3.0]])

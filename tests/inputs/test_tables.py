@@ -173,6 +173,12 @@ def test_options_overrule_what_is_found(read, write):
     assert_array_equal(read(marked, na_values="-200,?").rows, [[NAN, NAN], [NAN, 1.5], [3, 4]])
 
 
+def test_a_wide_table(read, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(20, 70))
+    np.savetxt(tmp_path / "a.data.gz", rows)
+    assert_array_equal(read(tmp_path / "a.data.gz").rows, rows)
+
+
 def test_choosing_columns(read, refusal, write):
     path = write("a.csv", PLAIN)
     assert "CustomerID (identifier, kept in /ids), Name (not numeric)" in read(path).notes

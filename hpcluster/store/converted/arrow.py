@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from hpcluster.errors import InputError
 
+_BAND = 32
 _MAX_ID_BYTES = 4096
 
 
@@ -49,6 +50,16 @@ def _view(column: pa.Array) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
+def side_by_side(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """Columns as rows. Many are transposed a band at a time, which the cache favours."""
+    if len(columns) <= _BAND:
+        return np.stack(columns, axis=1, dtype=dtype)
+    rows = np.empty((len(columns[0]), len(columns)), dtype)
+    for start in range(0, len(columns), _BAND):
+        rows[:, start : start + _BAND] = np.array(columns[start : start + _BAND], dtype).T
+    return rows
+
+
 def ids_of(column: pa.Array, origin: str) -> np.ndarray:
     """Integers where nothing is lost by that, and otherwise the text as bytes."""
     if pa.types.is_integer(column.type) and not column.null_count:
@@ -60,6 +71,7 @@ def ids_of(column: pa.Array, origin: str) -> np.ndarray:
         return np.array(texts, "S")
     text = pc.ascii_trim_whitespace(column.cast(pa.string()))
     try:
+        text[:16].cast(pa.int64())  # a failing cast is slow, as it goes on to the end
         numbers = text.cast(pa.int64())
         if not text.null_count and numbers.cast(pa.string()).equals(text):
             return _view(numbers).copy()

@@ -13,7 +13,7 @@ import numpy as np
 from hpcluster.errors import InputError
 from hpcluster.source import Description
 from hpcluster.store.columns import Choice, choose
-from hpcluster.store.converted.arrow import ids_of
+from hpcluster.store.converted.arrow import ids_of, side_by_side
 from hpcluster.store.converted.layout import Layout, find_layout
 from hpcluster.store.converted.parser import LineError, Parser
 from hpcluster.store.converted.stream import Batch, Stream, in_threads
@@ -104,7 +104,7 @@ class _Reader:
         if self._markers:
             numbers = [mask_values(values, self._markers, _FLOAT) for values in numbers]
         weights = None if self._choice.weights is None else numbers.pop()
-        rows = np.stack(numbers, axis=1, dtype=_FLOAT)
+        rows = side_by_side(numbers, _FLOAT)
         with np.errstate(all="ignore"):
             sums = np.einsum("ij->j", rows)
         batch = Batch(rows, weights, None if ids is None else ids_of(ids, str(self._path)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,13 @@ import pyarrow.parquet as pq
 from hpcluster.errors import InputError
 from hpcluster.source import Description, working_dtype
 from hpcluster.store.columns import Choice, Kind, Schema, choose, is_identifier
-from hpcluster.store.converted.arrow import ids_of, numbers_of, stored_type
-from hpcluster.store.converted.stream import BATCH_BYTES, Batch, Stream, in_threads
+from hpcluster.store.converted.arrow import ids_of, numbers_of, side_by_side, stored_type
+from hpcluster.store.converted.stream import BATCH_BYTES, Batch, Spool, Stream, in_threads
 from hpcluster.store.direct.fields import mask_values
 from hpcluster.store.input_options import InputOptions
+
+_BAND_COLUMNS = 128
+_WHOLE_GROUP_BYTES = 1 << 27
 
 
 @contextmanager
@@ -85,9 +89,10 @@ class _Reader:
         names = [name if place is None else f"{name}[{place}]" for name, place in self._places]
         self.schema = Schema(str(path), len(names), names, kinds)
 
-    def stream(self, file: pq.ParquetFile, choice: Choice, options: InputOptions) -> Stream:
-        self._choice, self._markers = choice, options.na_numbers()
-        names = list(dict.fromkeys(self._places[column][0] for column in choice.features))
+    def stream(
+        self, file: pq.ParquetFile, choice: Choice, options: InputOptions, scratch: Path
+    ) -> Stream:
+        self._markers, names = options.na_numbers(), self._fields_of(choice.features.tolist())
         types = {self._type_of(name) for name in names}
         narrow = types == {np.dtype(np.uint8)} and not self._markers
         if not narrow or any(_has_nulls(file, name) for name in names):
@@ -95,14 +100,13 @@ class _Reader:
         self._dtype = np.result_type(*types)
         if choice.weights is not None:
             self._type_of(self._places[choice.weights][0])
-        others = [self._places[c][0] for c in (choice.weights, choice.ids) if c is not None]
-        batches = self._batches(list(dict.fromkeys(names + others)))
+        batches = self._batches(choice, scratch)
         return Stream(
             choice.about, len(choice.features), self._dtype, batches, False, file.metadata.num_rows
         )
 
     def lists_in(self, choice: Choice) -> list[str]:
-        return sorted({self._places[column][0] for column in choice.features} & set(self._lengths))
+        return [name for name in self._fields_of(choice.features.tolist()) if name in self._lengths]
 
     def _type_of(self, name: str) -> np.dtype:
         if len(self._fields.get_all_field_indices(name)) > 1:
@@ -113,15 +117,43 @@ class _Reader:
             raise InputError(f"column {name} of {self._path} is not numeric; choose others")
         return working_dtype(stored_type(kind))
 
-    def _batches(self, names: list[str]) -> Iterator[Batch]:
-        width = sum(self._lengths.get(name, 1) for name in names)
-        step = min(max(16, BATCH_BYTES // (width * self._dtype.itemsize)), 1 << 18)
-        with _opened(self._path) as file:
-            batches = file.iter_batches(step, columns=names)
-            yield from in_threads(self._convert, _numbered(batches))
+    def _fields_of(self, columns: list[int | None]) -> list[str]:
+        return list(dict.fromkeys(self._places[c][0] for c in columns if c is not None))
 
-    def _convert(self, numbered: tuple[int, pa.RecordBatch]) -> Batch:
-        first, batch = numbered
+    def _batches(self, choice: Choice, scratch: Path) -> Iterator[Batch]:
+        names = self._fields_of(choice.features.tolist())
+        row_bytes = sum(self._lengths.get(name, 1) for name in names) * self._dtype.itemsize
+        with _opened(self._path) as file:
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            largest = max(group.total_byte_size for group in groups)
+            if len(names) <= _BAND_COLUMNS or largest <= _WHOLE_GROUP_BYTES:
+                step = min(max(16, BATCH_BYTES // row_bytes), 1 << 18)
+                yield from self._read(file, choice, step, None, 0)
+                return
+            # Arrow holds megabytes of pages for each open column, so only some are open at once.
+            cuts = range(_BAND_COLUMNS, len(choice.features), _BAND_COLUMNS)
+            bands = [replace(choice, features=part) for part in np.split(choice.features, cuts)]
+            bands[1:] = [replace(band, weights=None, ids=None) for band in bands[1:]]
+            step, first = max(16, 4 * BATCH_BYTES // row_bytes), 0
+            for number, group in enumerate(groups):
+                spool = Spool(scratch)
+                kept = [
+                    list(map(spool.add, self._read(file, band, step, [number], first)))
+                    for band in bands
+                ]
+                for pieces in zip(*kept, strict=True):
+                    parts = [spool[piece] for piece in pieces]
+                    yield parts[0]._replace(rows=np.hstack([part.rows for part in parts]))
+                first += group.num_rows
+
+    def _read(
+        self, file: pq.ParquetFile, choice: Choice, step: int, groups: list[int] | None, first: int
+    ) -> Iterator[Batch]:
+        names = self._fields_of([*choice.features.tolist(), choice.weights, choice.ids])
+        batches = _numbered(file.iter_batches(step, groups, names), first)
+        return in_threads(lambda numbered: self._convert(choice, *numbered), batches)
+
+    def _convert(self, choice: Choice, first: int, batch: pa.RecordBatch) -> Batch:
         lists = {
             name: self._vectors(batch[name], name, first)
             for name in batch.schema.names
@@ -133,14 +165,14 @@ class _Reader:
             values = numbers_of(batch[name], dtype) if place is None else lists[name][:, place]
             return mask_values(values, self._markers, dtype) if self._markers else values
 
-        features, weights, ids = self._choice.features, self._choice.weights, self._choice.ids
+        features, weights, ids = choice.features, choice.weights, choice.ids
         name, place = self._places[features[0]]
         whole_list = place == 0 and self._lengths[name] == len(features)
         if whole_list and (np.diff(features) == 1).all() and not self._markers:
             rows = lists[name]
         else:
             columns = [numbers(column, self._dtype) for column in features.tolist()]
-            rows = np.stack(columns, axis=1, dtype=self._dtype)
+            rows = side_by_side(columns, self._dtype)
         return Batch(
             rows,
             None if weights is None else numbers(weights, np.dtype(float)),
@@ -164,14 +196,17 @@ class _Reader:
         return rows
 
 
-def _numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
-    first = 0
+def _numbered(
+    batches: Iterator[pa.RecordBatch], first: int
+) -> Iterator[tuple[int, pa.RecordBatch]]:
     for batch in batches:
         yield first, batch
         first += len(batch)
 
 
-def parquet_stream(path: Path, options: InputOptions, like: Description | None) -> Stream | None:
+def parquet_stream(
+    path: Path, options: InputOptions, like: Description | None, scratch: Path
+) -> Stream | None:
     with _opened(path) as file:
         if file.metadata.num_rows == 0:
             return None
@@ -181,4 +216,4 @@ def parquet_stream(path: Path, options: InputOptions, like: Description | None) 
             raise InputError(
                 f"{path} has several list columns ({', '.join(lists)}); choose with --columns"
             )
-        return reader.stream(file, choice, options)
+        return reader.stream(file, choice, options, scratch)
