@@ -29,7 +29,7 @@ EXCUSED = {
     f"check_sample_weight_equivalence_on_{storage}_data": "seeding draws rows, not their copies"
     for storage in ("dense", "sparse")
 }
-ESTIMATORS = [KMeans(2), hpcluster.CLUBS()]
+ESTIMATORS = [KMeans(), hpcluster.CLUBS(), hpcluster.PowerIterationClustering()]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -117,9 +117,15 @@ def test_an_edge_list(cli, tmp_path):
         (np.ones((4, 3)), "precomputed", "is square"),
         (np.eye(4) - 0.5, "precomputed", "row 0 .* negative"),
         (np.zeros((4, 4)), "precomputed", "only 0 nodes with an edge"),
-        (np.ones((9, 2)), "landmarks", "only 1 distinct rows"),
     ],
 )
 def test_refusals(rows, affinity, message):
     with pytest.raises(InputError, match=message):
         PowerIterationClustering(2, affinity=affinity).fit(rows)
+
+
+def test_too_few_distinct_rows_stop_the_command_and_warn_in_python(cli):
+    np.save("same.npy", np.ones((9, 2)))
+    assert "only 1 distinct rows" in cli("pic", "same.npy", "-k", 2).stderr
+    with pytest.warns(UserWarning, match="distinct clusters"):
+        assert PowerIterationClustering(2).fit(np.ones((9, 2))).n_clusters_ == 1

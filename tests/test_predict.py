@@ -22,6 +22,7 @@ TABLE = pd.DataFrame(ROWS, columns=["a", "b", "c"]).assign(id=IDS)
         "kmeans -k 4 --scale standard",
         "kmeans -k 4 --metric cosine",
         "clubs --scale standard",
+        "pic -k 4 --scale standard",
     ],
 )
 def test_the_training_rows_get_the_training_labels(cli, how):
@@ -85,3 +86,14 @@ def test_without_identifiers_rows_are_numbered(cli, tmp_path):
     assert cli("kmeans", "rows.npy", "--init", "start.npy", "-o", "labels.tsv").returncode == 0
     assert (tmp_path / "labels.tsv").read_text() == "row\tlabel\n0\t0\n1\t1\n2\t0\n"
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_list_of_edges_gets_its_own_labels_and_no_other(cli):
+    cliques = [(a, b) for a in range(10, 30) for b in range(10, a) if a // 10 == b // 10]
+    np.save("edges.npy", [*cliques, (10, 20)])
+    np.save("others.npy", np.add(cliques, 100))
+    cli("pic", "edges.npy", "-k", 2, "--affinity", "edges", "-o", "fit.h5")
+    assert cli("predict", "fit.h5", "edges.npy", "-o", "again.csv").returncode == 0
+    cli("export", "fit.h5")
+    assert pd.read_csv("again.csv").equals(pd.read_csv("fit.csv"))
+    assert "cannot label another" in cli("predict", "fit.h5", "others.npy").stderr

@@ -51,7 +51,26 @@ def run(job: Job) -> None:
     saved = job.group.on_root(lambda: read_result(asked.result, with_sample=False))
     model = saved.model
 
+    affinity = saved.options.get("affinity", Options.affinity)
+
+    def is_training_graph(source: Source) -> bool:
+        return affinity != "landmarks" and source.about.fingerprint == saved.about.fingerprint
+
+    def as_trained(source: Source) -> Source:
+        if not is_training_graph(source):
+            return source
+        from hpcluster.pic.graph import as_graph
+
+        return as_graph(source, job.group, affinity)
+
     def check(options: Options, source: Source) -> Options:
+        if is_training_graph(source):
+            return options
+        if affinity == "edges":
+            raise InputError(
+                f"{asked.result} holds the clusters of one list of edges, and cannot label "
+                "another; run pic on all the edges together"
+            )
         if source.n_features != model.centers.shape[1]:
             raise InputError(
                 f"{source.about.name} has {source.n_features} columns, but {asked.result} was "
@@ -68,5 +87,6 @@ def run(job: Job) -> None:
     options = arguments.build(Options, asked, **options_for(model, saved.options))
     task = Task(label, options, arguments.build(InputOptions, asked), check, (asked.result,))
     task.like, task.scaling = saved.about, saved.scaling and Scaling(*saved.scaling)
+    task.reshape = as_trained
     task.scores = {score_name(model): SCORE} if asked.scores else {}
     run_task(job, task)

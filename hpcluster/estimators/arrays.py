@@ -17,7 +17,7 @@ from hpcluster.parallel import Group
 from hpcluster.source import ArraySource, Csr, Rows, working_dtype
 
 
-def as_rows(estimator: Any, X: Any, reset: bool, takes_sparse: bool) -> Rows:
+def as_rows(estimator: Any, X: Any, reset: bool) -> Rows:
     """Check X's form against the estimator's, or with `reset` make it the estimator's."""
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
@@ -31,7 +31,7 @@ def as_rows(estimator: Any, X: Any, reset: bool, takes_sparse: bool) -> Rows:
         estimator,
         X,
         reset=reset,
-        accept_sparse=takes_sparse and "csr",
+        accept_sparse="csr",
         ensure_all_finite=False,
         ensure_min_samples=int(estimator.comm is None),
     )

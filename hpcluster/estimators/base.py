@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -43,7 +45,6 @@ class Clusterer(ClusterMixin, BaseEstimator):
     """A subclass gives its parameters and `_fit`. One named as a field of `Options` sets it."""
 
     _algorithm: ClassVar[str]
-    _takes_sparse: ClassVar[bool] = True
     random_state: Seed
     verbose: int
     n_threads: int | None
@@ -80,7 +81,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self.__dict__.pop("_result", None)
         with self._group() as group:
             with _failing_together(group):
-                rows = self._rows(X, reset=True)
+                rows = as_rows(self, X, reset=True)
                 weights = as_weights(sample_weight, rows.shape[0])
                 options = Options(**self._options())
             options = group.broadcast(options)
@@ -163,9 +164,6 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _model(self) -> Model:
         return self._result.model
 
-    def _rows(self, X: Matrix, reset: bool) -> Rows:
-        return as_rows(self, X, reset, self._takes_sparse)
-
     def _shard(
         self, X: Matrix, sample_weight: ArrayLike | None = None, group: Group | None = None
     ) -> Shard:
@@ -174,7 +172,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             check_is_fitted(self)
         group, result = group or Group(), self._result
         with _failing_together(group):
-            rows = self._rows(X, reset=False)
+            rows = as_rows(self, X, reset=False)
             weights = as_weights(sample_weight, rows.shape[0])
         kept = labeling.options_for(result.model, result.options)
         options = Options(**kept, n_threads=self.n_threads or self._n_threads)
@@ -196,7 +194,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = getattr(self, "missing", None) == "skip"
         return tags
 
@@ -214,6 +212,16 @@ class Clusterer(ClusterMixin, BaseEstimator):
         twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
         twin.comm = self.comm
         return twin
+
+
+def warn_of_fewer_clusters(found: int, asked: int) -> None:
+    """Where a command refuses, an estimator goes on, as scikit-learn's do."""
+    warnings.warn(
+        f"Number of distinct clusters ({found}) found smaller than n_clusters ({asked}). "
+        "Possibly due to duplicate points in X.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
 
 
 def per_row(shard: Shard, values: Callable[[Block], np.ndarray], fill: float = -1) -> Any:

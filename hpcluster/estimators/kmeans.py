@@ -10,12 +10,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from hpcluster import labeling
 from hpcluster.errors import InputError
-from hpcluster.estimators.base import Clusterer, Matrix, Seed
+from hpcluster.estimators.base import Clusterer, Matrix, Seed, warn_of_fewer_clusters
 from hpcluster.kernels.table import fill_distances, in_strips
 from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
 from hpcluster.kmeans.nearest import all_distances, assign_rows
@@ -226,10 +225,5 @@ def _fit_from(init: Any, shard: Shard, monitor: Monitor) -> Model:
             return fit_chosen(shard, options, monitor)
         return fit_kmeans(shard, options, monitor)
     except TooFewDistinctRows as shortfall:
-        warnings.warn(
-            f"Number of distinct clusters ({shortfall.n_distinct}) found smaller than n_clusters "
-            f"({len(shortfall.model.centers)}). Possibly due to duplicate points in X.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+        warn_of_fewer_clusters(shortfall.n_distinct, len(shortfall.model.centers))
         return shortfall.model

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from hpcluster.errors import InputError
-from hpcluster.estimators.base import Clusterer, Seed
+from hpcluster.estimators.base import Clusterer, Seed, warn_of_fewer_clusters
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor
 from hpcluster.options import POWER_STEPS, Options
@@ -73,9 +74,15 @@ class PowerIterationClustering(Clusterer):
         return source if options.affinity == "landmarks" else as_graph(source, group, "precomputed")
 
     def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
-        from hpcluster.pic.fit import fit_pic
+        from hpcluster.pic.fit import TooFewNodes, fit_pic
 
-        return fit_pic(shard, shard.options, monitor)
+        try:
+            return fit_pic(shard, shard.options, monitor)
+        except TooFewNodes as shortfall:
+            if not (count := shortfall.n_nodes):
+                raise
+            warn_of_fewer_clusters(count, shard.options.n_clusters)
+            return fit_pic(shard, dataclasses.replace(shard.options, n_clusters=count), monitor)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

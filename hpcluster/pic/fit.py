@@ -27,6 +27,12 @@ from hpcluster.shard import Block, Shard
 from hpcluster.source import ArraySource, Csr
 
 
+class TooFewNodes(InputError):
+    def __init__(self, finding: str, n_nodes: int, k: int) -> None:
+        super().__init__(f"{finding}, fewer than the {k} clusters asked for; choose fewer")
+        self.n_nodes = n_nodes
+
+
 def check_options(options: Options) -> None:
     if options.metric not in ("euclidean", "cosine"):
         raise InputError(f"metric={options.metric!r} is for k-means; choose euclidean or cosine")
@@ -57,12 +63,9 @@ def fit_pic(shard: Shard, options: Options, monitor: Monitor | None = None) -> M
         else:
             multiply, weights = functools.partial(graph.multiply, shard), None
             degrees = multiply(np.ones((shard.n_samples, 1)))[:, 0] * graph.well_connected(shard, k)
-    if (n_linked := np.count_nonzero(degrees)) < k:
+    if (n_linked := int(np.count_nonzero(degrees))) < k:
         what = "distinct rows" if arrays else "nodes with an edge"
-        raise InputError(
-            f"{shard.source.about.name} has only {n_linked} {what}, fewer than the {k} clusters "
-            "asked for; choose fewer"
-        )
+        raise TooFewNodes(f"{shard.source.about.name} has only {n_linked} {what}", n_linked, k)
     with monitor.phase("iterating"):
         given = multiply, degrees, k, options.max_iter, key, group, monitor
         modes = monitor.step("pic/modes", lambda: slow_modes(*given))

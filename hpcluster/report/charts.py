@@ -10,6 +10,7 @@ from hpcluster.report.canvas import ACCENT, INK, Chart, new_figure, palette
 from hpcluster.result import Result
 from hpcluster.wording import number, shortened
 
+_MARK = "#d9822b"
 _MOST_BARS = 50
 _PROFILE_CLUSTERS, _PROFILE_COLUMNS = 30, 30
 _SCORES = {
@@ -95,6 +96,22 @@ def convergence_chart(result: Result) -> Chart | None:
     return Chart("convergence", "Convergence", f"Iterations on all rows. {caption}", figure)
 
 
+def spectrum_chart(result: Result) -> Chart | None:
+    values = result.model.arrays.get("pic/eigenvalues")
+    if values is None:
+        return None
+    figure, axes = new_figure(2.6)
+    axes.plot(range(1, len(values) + 1), 1 - values, ".-", color=ACCENT, clip_on=False)
+    axes.axvline(len(result.model.centers) + 0.5, color=_MARK, lw=1)
+    axes.set(xlabel="mode", ylabel="1 − eigenvalue")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    caption = (
+        "How fast each of the walk's slowest modes fades. Those before the line made the clusters, "
+        "so a jump at the line is a good sign."
+    )
+    return Chart("spectrum", "The walk's modes", caption, figure)
+
+
 def selection_chart(result: Result) -> Chart | None:
     arrays, chosen = result.model.arrays, len(result.model.centers)
     scores = [name for name in _SCORES if f"selection/{name}" in arrays]
@@ -103,7 +120,7 @@ def selection_chart(result: Result) -> Chart | None:
     figure, panels = new_figure(2.7, len(scores))
     for axes, name in zip(np.atleast_1d(panels), scores, strict=True):
         counts, values = arrays["selection/k"], arrays[f"selection/{name}"]
-        axes.axvline(chosen, color="#d9822b", lw=1)
+        axes.axvline(chosen, color=_MARK, lw=1)
         axes.plot(counts, values, ".-", color=ACCENT)
         if (error := arrays.get(f"selection/{name}_error")) is not None:
             axes.fill_between(counts, values - error, values + error, color=ACCENT, alpha=0.2, lw=0)

@@ -35,6 +35,7 @@ def drawn_charts(result: Result, path: Path) -> Iterator[list[Chart]]:
             charts.sizes_chart(result),
             charts.profiles_chart(result),
             charts.selection_chart(result),
+            charts.spectrum_chart(result),
             clubs_charts.blocks_chart(result),
             clubs_charts.tree_chart(result),
             charts.convergence_chart(result),

@@ -95,7 +95,8 @@ def open_result(path: Path | str) -> Iterator[h5py.File]:
     if not Path(path).is_file():
         raise InputError(f"{path} is no file; name a result of kmeans, clubs or pic")
     try:
-        with h5py.File(path, locking=False) as file:
+        # As a stream it takes no lock, and does not clash with a caller's own open h5py.File.
+        with Path(path).open("rb") as stream, h5py.File(stream) as file:
             if not {"format_version", "algorithm"} <= set(file.attrs) or "centers" not in file:
                 raise InputError(f"{path} is no hpcluster result; name what -o wrote")
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
@@ -104,7 +105,11 @@ def open_result(path: Path | str) -> Iterator[h5py.File]:
                     f"{FORMAT_VERSION}; upgrade hpcluster"
                 )
             yield file
-    except (OSError, KeyError) as error:
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: permission denied") from error
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise InputError(f"{path} is damaged, or is no hpcluster result: {error}") from error
 
 
@@ -175,4 +180,4 @@ def read_picture(path: Path | str, shape: tuple[int, ...], side: int = 700) -> n
     with open_result(path) as file:
         labels = file["labels"]
         starts = range(first, first + height * width, step * width)
-        return np.array([labels[start : start + width : step] for start in starts])
+        return np.array([labels[start : start + width][::step].copy() for start in starts])
