@@ -74,18 +74,19 @@ def msd_states(rows, centers):
 
 
 def test_msd_stops_when_it_cycles():
-    n_cycles = 0
-    for seed in range(40):
-        rows = np.random.default_rng(seed).integers(1000, size=(200, 3)).astype(float)
-        states = msd_states(rows, rows[:4])
-        model, labels = reference.fit(rows, n_clusters=4, init=rows[:4], metric="msd", tol=0)
-        assert np.array_equal(model.centers, states[-1])
-        assert np.array_equal(labels, reference.costs(rows, model.centers, "msd").argmin(axis=1))
-        cycles = not np.array_equal(states[-1], states[-2])
-        assert model.converged != cycles and ("cycle" in "".join(model.notes)) == cycles
-        assert model.n_iter <= len(states)
-        n_cycles += cycles
-    assert n_cycles
+    rows = np.array([[4.0, 7], [1, 4], [9, 2], [6, 0], [6, 9], [8, 0]])
+    states = msd_states(rows, rows[:2])
+    assert not np.array_equal(states[-1], states[-2])
+    model, labels = reference.fit(rows, n_clusters=2, init=rows[:2], metric="msd")
+    assert not model.converged and "repeat every 2 iterations" in model.notes[0]
+    assert model.n_iter == len(states) - 1 and np.array_equal(model.centers, states[-1])
+    assert np.array_equal(labels, reference.costs(rows, model.centers, "msd").argmin(axis=1))
+
+
+def test_msd_follows_numpy():
+    rows = np.random.default_rng(0).integers(1000, size=(3000, 3)).astype(float)
+    model, _ = reference.fit(rows, n_clusters=5, init=rows[:5], metric="msd", tol=0)
+    assert model.converged and np.array_equal(model.centers, msd_states(rows, rows[:5])[-1])
 
 
 def maxmin_start(rows, **options):

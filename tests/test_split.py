@@ -1,5 +1,6 @@
 """Layouts of ranks, and the other methods on several ranks and across a restart."""
 
+import shlex
 from pathlib import Path
 
 import h5py
@@ -24,9 +25,9 @@ def test_divided_centres_on_streamed_rows_with_gaps(cli, mpirun, tmp_path):
     rows, _ = reference.blobs(300_000, 8, 6, dtype=float)
     rows[::1000, 3] = np.nan
     np.save(tmp_path / "in.npy", rows)
-    words = ["in.npy", "-k", "6", "--init", "random", "--max-iter", "4", "--missing", "skip", "--scale", "standard"]
+    words = shlex.split("in.npy -k 6 --init random --max-iter 4 --missing skip --scale standard")
     assert cli("kmeans", *words, "-o", "one.h5").returncode == 0
-    more = ["--split", "centers", "--memory", "4M", "--checkpoint-every", "0", "-o", "two.h5"]
+    more = shlex.split("--split centers --memory 4M --checkpoint-every 0 -o two.h5")
     done = mpirun(2, "-m", "hpcluster.kmeans", *words, *more, cwd=tmp_path)
     assert "streamed" in done.stderr and "split 1x2" in done.stderr, done.stderr
     with h5py.File(tmp_path / "one.h5") as one, h5py.File(tmp_path / "two.h5") as two:

@@ -1,7 +1,7 @@
 """Twenty Lloyd iterations on sparse rows, beside scikit-learn's from the same centres.
 
-python benchmarks/sparse.py                          # 500,000 × 100,000; k = 20 and 200
-python benchmarks/sparse.py -k 200 --peer-iterations 2   # a short run of the peer, scaled up
+python benchmarks/zipf.py                            # 500,000 × 100,000; k = 20 and 200
+python benchmarks/zipf.py -k 200 --peer-iterations 2   # a short run of the peer
 """
 
 from __future__ import annotations
@@ -71,18 +71,15 @@ def main() -> None:
     print(f"{rows.shape[0]:,} × {rows.shape[1]:,} {rows.dtype}, {rows.nnz:,} non-zeros")
     for k in given.k:
         start = rows[np.random.default_rng(k).choice(given.rows, k, replace=False)].toarray()
-        seconds = []
+        per_pass = []
         for fit, n_iter in (ours, N_ITER), (peer, given.peer_iterations):
             fit(rows[:1000], start[:2], 2, given.cores)
             began = time.perf_counter()
             done, inertia = fit(rows, start, n_iter, given.cores)
             spent = time.perf_counter() - began
-            print(
-                f"k = {k}, {fit.__name__}: {spent:.2f} s, {done} iterations, inertia {inertia:.7g}"
-            )
-            seconds.append(spent * (N_ITER + 1) / (n_iter + 1))  # one more pass labels the rows
-        scaled = "" if given.peer_iterations == N_ITER else " (the peer's time scaled up)"
-        print(f"k = {k}: {seconds[1] / seconds[0]:.1f}x scikit-learn{scaled}", flush=True)
+            print(f"k = {k}, {fit.__name__}: {spent:.2f} s, {done} iterations, inertia {inertia:.7g}")
+            per_pass.append(spent / (done + (done == n_iter)))  # a last pass labels the rows
+        print(f"k = {k}: {per_pass[1] / per_pass[0]:.1f}x scikit-learn, pass for pass", flush=True)
 
 
 if __name__ == "__main__":

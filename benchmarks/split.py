@@ -1,0 +1,58 @@
+"""Where dividing the rows wins, and where dividing the centres does: time and memory by layout.
+
+    python benchmarks/split.py [--ranks 2] [CASE ...]   # ROWS:COLUMNS:K, with :sparse for Zipf rows
+
+Time is that of ten iterations from random rows; memory is the peak of the largest process.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import h5py
+import jobs
+from inputs import Case
+from zipf import zipf_rows
+
+CASES = "2e6:16:32 1e5:128:1024 2e4:1024:4096 8192:2048:4096 2e5:1e5:50:sparse 2e4:1e5:200:sparse"
+
+
+def write(path: Path, n: int, d: int, k: int, is_sparse: bool) -> None:
+    with h5py.File(path, "w") as file:
+        if not is_sparse:
+            file["data"] = Case("blobs", n, d, min(k, 256)).rows()
+            return
+        rows, group = zipf_rows(n, d, 50, "float32"), file.create_group("data")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": rows.shape})
+        group["data"], group["indices"], group["indptr"] = rows.data, rows.indices, rows.indptr
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES.split())
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=2)
+    given = parser.parse_args()
+    ranks = given.ranks
+    layouts = [f"{ranks // parts}x{parts}" for parts in range(1, ranks + 1) if ranks % parts == 0]
+    with tempfile.TemporaryDirectory() as folder:
+        path, result = Path(folder, "in.h5"), Path(folder, "out.h5")
+        for case in given.cases:
+            n, d, k = (int(float(word)) for word in case.split(":")[:3])
+            write(path, n, d, k, case.endswith("sparse"))
+            words = "kmeans", path, "-k", k, "--init", "random", "--max-iter", 10, "--tol", 0
+            words += "-o", result, "--overwrite", "--no-sample", "--json", "--quiet", "--split"
+            cells, digests = [], set()
+            for layout in *layouts, "auto":
+                command = jobs.command(*words, layout, ranks=ranks)
+                runs = [jobs.run(command, 600) for _ in range(given.repeats)]
+                seconds = min(facts["seconds"]["iterating"] for facts in runs)
+                cells.append(f"{layout}: {seconds:.2f} s, {runs[-1]['peak'] >> 20} MB")
+                digests.add(jobs.bits(result))
+            print(f"{case:20}", *cells, f"same bits: {len(digests) == 1}", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
