@@ -7,6 +7,7 @@ data="my points.npy"
 until_true() {
   for _ in $(seq 1200); do
     "$@" && return
+    [ -z "$(squeue -h -t failed)" ] || break
     sleep 0.1
   done
   echo "gave up on: $*" >&2
