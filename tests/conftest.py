@@ -132,7 +132,7 @@ def with_slurm(launch):
     if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
         pytest.skip("SLURM runs in private namespaces, which need root")
     open_mpi = "Open MPI" in launch("mpirun", "--version").stdout
-    if open_mpi and launch(WITH_SLURM, "srun", "--mpi=pmix", "true").returncode:
-        pytest.skip("Open MPI needs a SLURM with PMIx (Debian: libpmix-dev)")
+    if open_mpi and "up" not in launch(WITH_SLURM, "srun", "--mpi=pmix", "echo", "up").stdout:
+        pytest.skip("Open MPI needs a SLURM whose PMIx plugin works")
     plugin = {"SLURM_MPI_TYPE": "pmix"} if open_mpi else {}
     return lambda *words, cwd: launch(WITH_SLURM, *words, cwd=cwd, env=plugin, timeout=400)

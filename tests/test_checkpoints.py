@@ -86,6 +86,7 @@ def stopped(cli, monkeypatch):
         ("kmeans", "in.npy", "-k", "auto", "--max-iter", 3),
         (*KMEANS, "--metric", "manhattan"),
         ("clubs", "in.npy", "--rules", "paper"),
+        ("pic", "in.npy", "-k", 4),
         ("clubs", "in.npy"),
     ],
     ids=lambda words: " ".join(map(str, words)),

@@ -11,6 +11,8 @@ import pytest
 import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file
+from trials import bits
 
 from hpcluster.errors import InputError
 from hpcluster.kmeans.fit import fit_kmeans
@@ -234,6 +236,35 @@ def test_the_first_bad_row_is_named_when_streamed(opened):
     rows[[2222, 5000], 3] = np.nan
     with opened(rows) as source, pytest.raises(InputError, match="row 2222, column 3"):
         fitted(source, memory=1)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("clubs",),
+        ("clubs", "--rules", "paper"),
+        ("pic", "-k", 4),
+        ("kmeans", "-k", "2:5"),
+        ("kmeans", "-k", 5, "--metric", "manhattan"),
+        ("kmeans", "-k", 5, "--metric", "msd", "--init", "maxmin"),
+        ("predict", "model.h5", "--scores"),
+    ],
+    ids=lambda words: " ".join(map(str, words)),
+)
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_every_command_streams(cli, words, sparse):
+    if sparse and {"manhattan", "msd"} & set(words):
+        words = ("kmeans", "-k", 5, "--metric", "cosine", *words[5:])
+    name = "in.svm" if sparse else "in.npy"
+    if sparse:
+        dump_svmlight_file(np.where(ROWS > 600, ROWS, 0), np.zeros(len(ROWS)), name)
+    else:
+        np.save(name, ROWS)
+    assert cli("kmeans", name, "-k", 3, "-o", "model.h5").returncode == 0
+    resident = cli(*words, name, "-o", "resident.h5", "--memory", "1G")
+    streamed = cli(*words, name, "-o", "streamed.h5", "--memory", 1)
+    assert "streamed in" in streamed.stderr and "streamed in" not in resident.stderr
+    assert bits("streamed.h5") == bits("resident.h5")
 
 
 class FarRows(Source):

@@ -37,6 +37,8 @@ COMMANDS = [
     [*KMEANS, "--memory", "1M", "--init", "k-means++"],
     ["clubs", "in.npy"],
     ["clubs", "in.npy", "--memory", "1M", "--scale", "standard"],
+    ["pic", "in.npy", "-k", "8", "--memory", "20M"],
+    ["kmeans", "in.npy", "-k", "6:9", "--max-iter", "10"],
     ["predict", "model.h5", "in.npy", "--scores", "--memory", "1M"],
 ]
 RESUMABLE = ["--overwrite", "--checkpoint-every", "0"]
@@ -118,7 +120,7 @@ def kill_trials(count, commands=COMMANDS, n_rows=1_500_000, environment=None, se
         result.write_bytes(EARLIER)
         n_ranks = chance.randint(2, 4)
         job = Ranks(n_ranks, words, environment)
-        if trial % 7 == 6:  # while it starts
+        if trial % 8 == 7:  # while it starts
             time.sleep(chance.uniform(0, 1.5))
         else:
             job.wait_for("read ")

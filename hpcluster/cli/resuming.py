@@ -127,6 +127,8 @@ class Checkpoints(Journal):
         if not self.path.exists():
             return None
         theirs, states = read_checkpoint(self.path)
+        # An option that is newer than the checkpoint had its default.
+        theirs |= {name: getattr(Options, name, None) for name in identity.keys() - theirs.keys()}
         names = [name for name in identity | theirs if identity.get(name) != theirs.get(name)]
         if not names:
             return states
