@@ -158,6 +158,17 @@ def test_a_signal_saves_at_once_while_the_job_is_busy(cli, monkeypatch, tmp_path
     assert cli(*KMEANS).returncode == 75 and seen
 
 
+def test_a_second_ctrl_c_ends_the_job_at_once(cli, monkeypatch):
+    def busy(*_):
+        signal.raise_signal(signal.SIGINT)
+        monkeypatch.setattr(signals, "_GRACE_SECONDS", 0.001)
+        time.sleep(0.002)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(fitting, "_finish", busy)
+    assert cli(*KMEANS).returncode == 130
+
+
 @pytest.mark.parametrize("every, written", [(0, True), (300, False)])
 def test_the_timer(cli, monkeypatch, tmp_path, every, written):
     monkeypatch.setattr(fitting, "_finish", None)

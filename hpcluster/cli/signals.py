@@ -61,9 +61,13 @@ class Signals:
 
     def _handle(self, number: int, _: object) -> None:
         self._note(number)
-        if self._impatient and time.monotonic() - self._when >= _GRACE_SECONDS:
+        if time.monotonic() - self._when < _GRACE_SECONDS:
+            return
+        if self._impatient:
             self._impatient = False
             raise Stopped(f"stopped by {self.received} before any work; run it again")
+        if number == signal.SIGINT:  # a second Ctrl-C; the first has saved the work
+            raise KeyboardInterrupt
 
     def _watch(self, reader: int) -> None:
         with open(reader, "rb", buffering=0) as numbers:

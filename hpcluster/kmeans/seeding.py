@@ -124,6 +124,14 @@ class Cover:
         return self.shard.take(draw(self.shard, count, stream_key(key, self.size), self.costs))
 
 
+class _CostCover(Cover):
+    """It forgets the owners, which on a billion rows would be 4 GB more to hold or spill."""
+
+    @staticmethod
+    def owners(block: Block) -> np.ndarray:
+        return np.empty(block.n_rows, np.int32)
+
+
 def _random_rows(shard: Shard, count: int, key: int) -> np.ndarray:
     return shard.take(draw(shard, count, key, lambda block: NO_WEIGHTS))
 
@@ -224,7 +232,7 @@ def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
     def keep(block: Block) -> tuple[np.ndarray, np.ndarray]:
         return thin(key, block.first, cover.costs(block), block.weights, *chances)
 
-    with Cover(shard, _EUCLIDEAN) as cover:
+    with _CostCover(shard, _EUCLIDEAN) as cover:
         cover.add(rough)
         cost, weight = Bins.to_floats(shard.sum(lambda: Bins.zeros(2), add_totals))
         chances = n_kept / 2 / cost if cost else 0.0, n_kept / 2 / (weight or shard.n_samples)
