@@ -16,6 +16,7 @@ from hpcluster.errors import InputError
 from hpcluster.source import Csr, Description
 from hpcluster.store.input_options import InputOptions
 
+_MAX_COLUMNS = 100_000_000
 _ENDS_IN_WORD_ID = re.compile(r"(?:^|[\W_\d])(?i:ids?)$|[a-z]I[Dd]s?$|[A-Z]{2}Ids?$")
 _INDEX = re.compile(r"|index|_index|unnamed: ?0|__index_level_\d+__", re.IGNORECASE)
 
@@ -37,6 +38,13 @@ class Schema:
     width: int
     names: list[str] | None = None
     kinds: dict[int, Kind] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.width > _MAX_COLUMNS:
+            raise InputError(
+                f"{self.origin} has {self.width:,} columns, over the limit of {_MAX_COLUMNS:,}; "
+                "renumber sparse columns, or say --feature-axis 0 if an array is transposed"
+            )
 
     def label(self, column: int) -> str:
         return (self.names and self.names[column]) or str(column)

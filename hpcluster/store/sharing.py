@@ -16,7 +16,7 @@ from hpcluster.errors import InputError
 from hpcluster.monitor import Listener
 from hpcluster.parallel import Group
 from hpcluster.source import Description, Rows, Source
-from hpcluster.store.converted.stream import Stream
+from hpcluster.store.converted.stream import Stream, no_room
 from hpcluster.store.converted.writer import write_hdf5
 from hpcluster.store.direct.binary import npy_table
 from hpcluster.store.direct.handles import Handles
@@ -160,10 +160,7 @@ def _temporary_file(folder: Path, cleanup: ExitStack) -> Path:
         # Named by node, since some file systems' locks hold on one node only.
         return create_temporary(folder, f".hpcluster-input.{os.uname().nodename}.", cleanup)
     except OSError as error:
-        raise InputError(
-            f"cannot write the converted input in {folder} ({error.strerror}); "
-            "name another folder with --scratch"
-        ) from error
+        raise no_room(folder, error.strerror) from error
 
 
 def _read_back(copy: Path, stream: Stream, weighted: bool, handles: Handles) -> FileSource:

@@ -262,3 +262,27 @@ def test_every_container_gives_the_same_labels(cli, write, hdf5, tmp_path):
         with h5py.File(tmp_path / "r.h5") as file:
             results.append((file["labels"][()].tolist(), file["centers"][()].tobytes()))
     assert len(set(results[0][0])) == 4 and results == results[:1] * 4
+
+
+def test_a_copy_that_other_nodes_read_stays_until_the_end(write, tmp_path):
+    class SeveralNodes(Group):
+        def gather_on_node(self, item):
+            return []
+
+    path = write("a.csv", csv_of(ROWS))
+    with open_input([path], InputOptions(scratch=tmp_path), SeveralNodes()):
+        assert len(list(tmp_path.glob(".*.partial"))) == 1
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.data"])
+def test_a_full_scratch_disk_is_named(refusal, write, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("hpcluster.store.converted.stream.BATCH_BYTES", 1000)
+    path = write(name, ("1,2\n" if name == "a.csv" else "1,cat:2\n") * 20_000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        message = refusal(path, scratch=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "--scratch" in message and list(tmp_path.iterdir()) == [path]

@@ -103,6 +103,7 @@ def test_svmlight(read, refusal, write):
     assert read(write("b.svm", "1 1:5\n1 0:3\n")).rows.tolist() == [[0, 5], [3, 0]]
     assert read(write("c.svm", "1 2:5\n"), like=found.about).rows.tolist() == [[0, 5, 0, 0]]
     assert "9 columns" in refusal(write("c.svm", "1 9:5\n"), like=found.about)
+    assert "over the limit" in refusal(write("c.svm", "1 2000000000:5\n"))
     assert "line 3" in refusal(write("d.svm", "1 1:5\n1 2:3\n1 2:x\n1 1:1\n"))
 
 

@@ -7,12 +7,14 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from hpcluster.errors import InputError
 from hpcluster.parallel import usable_cores
 from hpcluster.source import Description, Rows, Source
 
@@ -43,16 +45,28 @@ class Stream:
     files: list[Path] = field(default_factory=list)
 
 
+def no_room(folder: Path, cause: object) -> InputError:
+    return InputError(
+        f"cannot write the converted input in {folder} ({cause}); make room there, or choose "
+        "another folder with --scratch or -o"
+    )
+
+
 class Spool:
     """Items set aside in a nameless file, for a second pass."""
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.SpooledTemporaryFile(BATCH_BYTES, dir=str(folder))  # noqa: SIM115
         self._offsets: list[int] = []
+        self._folder = folder
 
     def add(self, item: Any) -> int:
-        self._offsets.append(self._file.seek(0, 2))
-        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        try:
+            self._offsets.append(self._file.seek(0, 2))
+            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise no_room(self._folder, error.strerror) from error
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> Any:
@@ -63,7 +77,8 @@ class Spool:
         return (self[index] for index in range(len(self._offsets)))
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # it would flush again what a full disk refused
+            self._file.close()
 
 
 def in_threads(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:

@@ -14,7 +14,7 @@ import numpy as np
 from hpcluster.errors import InputError
 from hpcluster.monitor import Listener
 from hpcluster.source import Csr, Description
-from hpcluster.store.converted.stream import Batch, Spool, Stream, read_ahead
+from hpcluster.store.converted.stream import Batch, Spool, Stream, no_room, read_ahead
 from hpcluster.store.direct.conventions import DESCRIPTION
 from hpcluster.store.hdf5_output import writing_hdf5
 from hpcluster.store.output import system_cause
@@ -73,10 +73,7 @@ def write_hdf5(stream: Stream, target: Path, listener: Listener, lasting: bool =
             n_samples = _write_batches(stream, file, Spool(target.parent), listener)
             _write_description(stream.about, file)
     except (OSError, RuntimeError) as error:  # h5py raises the second when closing
-        raise InputError(
-            f"cannot write the converted input in {target.parent}; free some space there, or "
-            f"choose another folder with --scratch or -o ({system_cause(error) or error})"
-        ) from error
+        raise no_room(target.parent, system_cause(error) or error) from error
     return n_samples
 
 

@@ -172,7 +172,7 @@ class Compressed:
         if not self.data.field.numeric:
             raise InputError(f"{self.origin} holds {self.data.field.stored}, not real numbers")
         if self.shape[1] >= 1 << 31:
-            raise InputError(f"{self.origin} is wider than the limit of 2,147,483,647 columns")
+            raise InputError(f"{self.origin} has over 2**31 rows; store it as CSR, not CSC")
 
     def arrays(self) -> tuple[Column, Column, Column]:
         return self.data, self.indices, self.indptr
