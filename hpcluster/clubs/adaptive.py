@@ -6,6 +6,7 @@ import enum
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -114,7 +115,7 @@ class AdaptiveRules:
         extra = rules._refine(rules.merge(rules.adjust(denser(rules.divide(), 1.5))))
         extra = denser(extra, 2.0)
         extra = extra.keeping(self.group.on_root(lambda: _stands_alone(extra, known)))
-        extra.mixture.offsets += math.log(scale)
+        extra.mixture = replace(extra.mixture, offsets=extra.mixture.offsets + math.log(scale))
         extra.pieces.counts *= scale
         extra.pieces.scatters *= scale
         extra.blocks.size /= rate

@@ -12,14 +12,13 @@ from hpcluster.clubs.records import restore
 from hpcluster.clubs.sample import Draw, draw_of, pick
 from hpcluster.clubs.space import Space
 from hpcluster.exact import Bins
-from hpcluster.kmeans.nearest import own_costs
-from hpcluster.metrics import METRICS
+from hpcluster.kernels import clubs_rows
 from hpcluster.model import Model
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
 from hpcluster.source import Csr, densify
 
-_BATCH_VALUES = 1 << 17  # a batch and its points stay in the cache
+_BATCH_VALUES = 1 << 16  # a batch and its points stay in the cache
 
 
 class Tally(NamedTuple):
@@ -31,14 +30,18 @@ class Tally(NamedTuple):
     outliers: Draw
 
 
-def batches(block: Block) -> Iterator[tuple[slice, np.ndarray]]:
-    """A block's rows, a few at a time and dense, with their places in it."""
-    rows = block.rows
-    size = max(64, _BATCH_VALUES // rows.shape[1])
+def batch_rows(block: Block) -> int:
+    return max(64, _BATCH_VALUES // block.rows.shape[1])
+
+
+def points_in(block: Block, space: Space) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """A block in batches: their places, their dense rows, and their points until the next."""
+    rows, size = block.rows, batch_rows(block)
+    scratch = np.empty((min(size, block.n_rows), len(space.columns)))
     for start in range(0, block.n_rows, size):
         stop = min(start + size, block.n_rows)
         dense = densify(rows.span(start, stop)) if isinstance(rows, Csr) else rows[start:stop]
-        yield slice(start, stop), dense
+        yield slice(start, stop), dense, space.points_of(dense, scratch[: stop - start])
 
 
 def label_rows(shard: Shard, model: Model, scores: bool = False) -> None:
@@ -56,8 +59,8 @@ def block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
     mixture = restore(Mixture, model.arrays, "clubs/mixture/")
 
     def visit(block: Block) -> None:
-        for places, rows in batches(block):
-            block.labels[places], found = mixture.label(space.points_of(rows))
+        for places, _, points in points_in(block, space):
+            block.labels[places], found = mixture.label(points)
             if scores:
                 block.state("score", np.float64)[places] = found
 
@@ -73,7 +76,7 @@ def label_and_tally(
     """
     k, d = guesses.shape
     row_format, weight_format = shard.survey.row_format(), shard.survey.weight_format()
-    layout = [row_format.zeros(k, d), weight_format.zeros(k, 1), Bins.zeros(), np.zeros(k + 1)]
+    layout = [row_format.zeros(k, d), weight_format.zeros(k, 1), Bins.zeros(), np.zeros(k)]
     ends = np.cumsum([part.size for part in layout])
     key = stream_key(shard.options.seed, "clubs outliers")
     drawn: list[Draw] = []
@@ -84,14 +87,11 @@ def label_and_tally(
 
     def visit(block: Block, flat: np.ndarray) -> None:
         row_sums, weight_sums, squares, sizes = parts_of(flat)
-        for places, rows in batches(block):
-            labels, weights = mixture.label(space.points_of(rows))[0], block.weights[places]
+        for places, rows, points in points_in(block, space):
+            labels, weights = mixture.label(points)[0], block.weights[places]
             block.labels[places] = labels
-            if k:
-                row_format.add(row_sums, rows, weights, labels)
-                costs = own_costs(rows, np.maximum(labels, 0), guesses, METRICS["euclidean"])
-                Bins.add(squares, costs, weights, np.minimum(labels, 0))
-        sizes += np.bincount(block.labels + 1, minlength=k + 1)
+            row_format.add(row_sums, rows, weights, labels)
+            clubs_rows.add_squares(rows, weights, labels, guesses, squares, sizes)
         if shard.weighted:
             weight_format.add(weight_sums, block.weights[:, None], labels=block.labels)
         if outlier_rate:
@@ -100,7 +100,6 @@ def label_and_tally(
 
     flat = shard.sum(lambda: np.zeros(ends[-1], np.int64), visit)
     row_sums, weight_sums, squares, sizes = parts_of(flat)
-    sizes = sizes[1:].copy()
     masses = weight_format.to_floats(weight_sums) if shard.weighted else sizes[:, None]
     centers = np.divide(
         row_format.to_floats(row_sums), masses, out=guesses.copy(), where=masses > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,6 +40,17 @@ class Mixture:
     def gaussians(self) -> clubs_assign.Gaussians:
         return clubs_assign.Gaussians(self.means, self.whiteners, self.full, self.offsets)
 
+    @functools.cached_property
+    def _narrowed(self) -> clubs_assign.Gaussians:
+        """In float32, which labels twice as fast, if its rounding is nothing beside any piece."""
+        magnitudes = np.abs(self.whiteners) * (np.abs(self.means[:, None]) + 1e-20)
+        if magnitudes.max(initial=0) > 1e4 or np.abs(self.means).max(initial=0) > 1e20:
+            return self.gaussians
+        means, whiteners, offsets = (
+            it.astype(np.float32) for it in (self.means, self.whiteners, self.offsets)
+        )
+        return clubs_assign.Gaussians(means, whiteners, self.full, offsets)
+
     @property
     def n_clusters(self) -> int:
         return len(np.unique(self.clusters[self.clusters >= 0]))
@@ -47,7 +59,7 @@ class Mixture:
         """Each point's label, and its outlier score, which is positive for an outlier."""
         labels, scores = np.empty(len(points), np.int32), np.empty(len(points))
         noise = float(self.noise_level), int(self.noise_label)
-        clubs_assign.label_points(points, self.gaussians, self.clusters, *noise, labels, scores)
+        clubs_assign.label_points(points, self._narrowed, self.clusters, *noise, labels, scores)
         return labels, scores
 
     def share(self, points: np.ndarray, reach: float = REACH) -> tuple[Shares, np.ndarray]:

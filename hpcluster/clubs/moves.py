@@ -48,7 +48,7 @@ def merge_and_drop(
     history.add(DROPPED, -1, pieces.numbers[dropped], gain)
     hosts = np.arange(len(pieces))
     hosts[dropped] = -1
-    taken = np.zeros(len(pieces))
+    taken, made = np.zeros(len(pieces)), []
     for pair in np.argsort(-gains, kind="stable")[: int((gains > 0).sum())]:
         host, guest = first[pair], second[pair]
         free = hosts[host] == host and hosts[guest] == guest and not taken[guest]
@@ -58,7 +58,8 @@ def merge_and_drop(
         if free and roomy and gains[pair] >= min(best[host], best[guest]):
             hosts[guest] = host
             taken[host] += counts[guest]
-            history.add(MERGED, numbers[host], numbers[[guest]], gains[pair])
+            made.append(pair)
+    history.add(MERGED, numbers[first[made]], numbers[second[made]], gains[made])
     return _gathered(pieces, hosts), found.noise + float(counts[dropped].sum())
 
 

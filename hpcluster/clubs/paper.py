@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpcluster.clubs.labeling import batches
+from hpcluster.clubs.labeling import points_in
 from hpcluster.clubs.mixture import Mixture, assign
 from hpcluster.clubs.paper_divide import Rows, calinski_harabasz, divide
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices
@@ -44,8 +44,8 @@ class PaperRules:
         progress = progress.keeping(~noise)
 
         def points(block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for places, rows in batches(block):
-                yield self.rows.space.points_of(rows), self.rows.weights(block, places, len(rows))
+            for places, rows, found in points_in(block, self.rows.space):
+                yield found, self.rows.weights(block, places, len(rows))
 
         pieces = assign(self.shard, points, self.rows.unit, progress.mixture, 0.0, False).pieces
         pieces.numbers = progress.pieces.numbers

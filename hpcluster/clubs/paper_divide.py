@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 import heapq
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.clubs.labeling import batches
+from hpcluster.clubs.labeling import batch_rows
 from hpcluster.clubs.link import deepest_dip
 from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.sample import Frame
@@ -23,7 +24,7 @@ from hpcluster.shard import Block, Shard
 
 N_CELLS = 2000  # on each axis
 _MOST_BLOCKS = 4096
-_MARGINAL_BYTES = 24 << 20  # for each thread, in one pass
+_MARGINAL_BYTES = 16 << 20  # for each thread, in one pass
 
 
 class Rows:
@@ -51,10 +52,11 @@ class Rows:
             above[wanted] = True
             wanted = blocks.parent[wanted[wanted > 0]]
         reached = block.state("block", np.int16)
-        for span, rows in batches(block):
-            places = np.flatnonzero(above[reached[span]])
+        needed, rows = np.flatnonzero(above.take(reached)), block.rows
+        size = batch_rows(block)
+        for start in range(0, len(needed), size):
+            places = needed[start : start + size]
             points = self.space.points_of(rows.take(places, axis=0))
-            places += span.start
             leaves = reached[places].astype(np.int32)
             blocks.route(points, leaves)
             reached[places] = leaves
@@ -69,7 +71,8 @@ class Examined(NamedTuple):
     axis: int  # of the best cut
     position: float
     gain: float  # what that cut takes off `squares`
-    sides: np.ndarray  # the two sides' sums of squares
+    side_counts: np.ndarray
+    side_squares: np.ndarray
     has_valley: bool
 
 
@@ -80,45 +83,78 @@ def calinski_harabasz(total: float, within: float, k: int, n: float) -> float:
 def divide(rows: Rows, frame: Frame) -> tuple[Blocks, Pieces]:
     """Collective. The tree of blocks, and each leaf's count, mean and variances."""
     blocks = Blocks.root(frame.low, frame.high)
-    examined = _examine(rows, frame, blocks, [0])
+    examiner = Examiner(rows, frame, blocks)
+    examined = examiner.examine([0])
     total, n = examined[0].squares, examined[0].piece.counts[0]
+    blocks.size[0] = n
     queue, leaves, within, k, best = [(-total, 0)], [], total, 1, 0.0
-    per_pass = max(1, _MARGINAL_BYTES // (8 * N_CELLS * len(frame.low) * (len(frame.low) + 2)))
     while queue:
         if queue[0][1] not in examined:
             waiting = [block for _, block in sorted(queue) if block not in examined]
-            examined |= _examine(rows, frame, blocks, waiting[:per_pass])
+            examined |= examiner.examine(waiting)
         block = heapq.heappop(queue)[1]
         found = examined.pop(block)
-        blocks.size[block] = found.piece.counts[0]
         index = calinski_harabasz(total, within - found.gain, k + 1, n) if found.gain else 0.0
         accepted = (index > best and k > 1) or (index >= 0.7 * best and found.has_valley)
         if accepted and index > 0 and len(blocks) < _MOST_BLOCKS:
             children = blocks.cut([(block, found.axis, np.array([found.position]))])
-            for child, squares in zip(children, found.sides, strict=True):
+            blocks.size[children] = found.side_counts
+            for child, squares in zip(children, found.side_squares, strict=True):
                 heapq.heappush(queue, (-squares, int(child)))
             within, k, best = within - found.gain, k + 1, max(best, index)
         else:
+            examiner.forget(block)
             leaves.append(found.piece)
     return blocks, functools.reduce(Pieces.__add__, leaves)
 
 
-def _examine(rows: Rows, frame: Frame, blocks: Blocks, wanted: list[int]) -> dict[int, Examined]:
-    """Collective. One pass: for each axis and cell, the count, the sum and the sum of squares."""
-    r, steps = len(frame.low), frame.width / N_CELLS
-    grid = frame.low, 1 / steps, np.square(steps / steps.max())
+class Examiner:
+    """Finds the blocks' marginals: for each axis and cell, the count, sum and sum of squares.
 
-    def add(block: Block, marginals: np.ndarray) -> None:
-        for found in rows.within(block, blocks, np.array(wanted)):
-            clubs_blocks.add_marginals(*found, *grid, marginals)
+    It keeps those of the largest blocks, since a side's are the whole's less the other side's.
+    """
 
-    marginals = rows.shard.sum(lambda: np.zeros((len(wanted), r, N_CELLS, r + 2), np.int64), add)
-    return rows.shard.group.on_root(
-        lambda: {
-            block: _read(block, counted / rows.unit, blocks, frame)
-            for block, counted in zip(wanted, marginals, strict=True)
-        }
-    )
+    def __init__(self, rows: Rows, frame: Frame, blocks: Blocks) -> None:
+        self.rows, self.frame, self.blocks = rows, frame, blocks
+        r, steps = len(frame.low), frame.width / N_CELLS
+        self._shape = r, N_CELLS, r + 2
+        self._grid = frame.low, 1 / steps, np.square(steps / steps.max())
+        self._at_once = max(1, _MARGINAL_BYTES // (8 * math.prod(self._shape)))
+        self._kept: dict[int, np.ndarray] = {}
+
+    def examine(self, waiting: list[int]) -> dict[int, Examined]:
+        """Collective. One pass, for as many of these blocks as fit, from the first."""
+        blocks = self.blocks
+        counted: dict[int, int] = {}  # each block to count, and the sibling that follows from it
+        for block in waiting:
+            parent = int(blocks.parent[block])
+            if len(counted) < self._at_once and parent in self._kept:
+                sides = int(blocks.first_child[parent]), int(blocks.first_child[parent]) + 1
+                smaller, larger = sorted(sides, key=blocks.size.__getitem__)
+                counted[smaller] = larger
+            elif len(counted) < self._at_once:
+                counted[block] = -1
+
+        def add(block: Block, marginals: np.ndarray) -> None:
+            for found in self.rows.within(block, blocks, np.array(list(counted))):
+                clubs_blocks.add_marginals(*found, *self._grid, marginals)
+
+        sums = self.rows.shard.sum(lambda: np.zeros((len(counted), *self._shape), np.int64), add)
+        found = {block: own.copy() for block, own in zip(counted, sums, strict=True)}
+        for smaller, larger in counted.items():
+            if larger >= 0:
+                found[larger] = self._kept.pop(int(blocks.parent[larger]))
+                found[larger] -= found[smaller]
+        both = self._kept | found
+        largest = sorted(both, key=lambda block: -blocks.size[block])[: self._at_once]
+        self._kept = {block: both[block] for block in largest}
+        unit, frame = self.rows.unit, self.frame
+        return self.rows.shard.group.on_root(
+            lambda: {block: _read(block, own / unit, blocks, frame) for block, own in found.items()}
+        )
+
+    def forget(self, block: int) -> None:
+        self._kept.pop(block, None)
 
 
 def _read(block: int, marginals: np.ndarray, blocks: Blocks, frame: Frame) -> Examined:
@@ -158,7 +194,9 @@ def _read(block: int, marginals: np.ndarray, blocks: Blocks, frame: Frame) -> Ex
     valley = any(_has_valley(counted[a:b]) for counted, a, b in zip(counts, *edges, strict=True))
     position = frame.low[axis] + (cell + 1) * steps[axis]
     total = n * float((variances * stretch).sum())
-    return Examined(piece, total, axis, position, float(gains[axis, cell]), squares, valley)
+    return Examined(
+        piece, total, axis, position, float(gains[axis, cell]), sides[:, r], squares, valley
+    )
 
 
 def _has_valley(counts: np.ndarray) -> bool:

@@ -46,8 +46,8 @@ class Space:
             units[-1] = 1.0
         return units
 
-    def points_of(self, rows: Rows) -> np.ndarray:
-        values = np.empty((rows.shape[0], len(self.columns)))
+    def points_of(self, rows: Rows, scratch: np.ndarray | None = None) -> np.ndarray:
+        values = np.empty((rows.shape[0], len(self.columns))) if scratch is None else scratch
         dense = densify(rows) if isinstance(rows, Csr) else rows
         clubs_rows.select(dense, self.columns, self.scale, values)
         if not self.projected:

@@ -29,6 +29,11 @@ class Gaussians(NamedTuple):
 
 
 @inline
+def _filled(value: float, like: np.ndarray) -> Any:
+    return simd.convert(simd.splat(value, TILE), like)
+
+
+@inline
 def _fill_tile(tile: np.ndarray, points: np.ndarray, start: int) -> int:
     count = min(TILE, len(points) - start)
     for lane in range(TILE):
@@ -41,7 +46,7 @@ def _fill_tile(tile: np.ndarray, points: np.ndarray, start: int) -> int:
 @inline
 def _log_density(tile: np.ndarray, deltas: np.ndarray, pieces: Gaussians, number: int) -> Any:
     means, whiteners, piece = pieces.means, pieces.whiteners, np.uint64(number)
-    squared = simd.splat(0.0, TILE)
+    squared = _filled(0.0, tile)
     if pieces.full[piece]:
         for axis in range(len(tile)):
             at = np.uint64(axis)
@@ -72,14 +77,15 @@ def label_points(
     """Label each point with the cluster of its densest piece, or with `noise_label`.
 
     A piece whose cluster is -1 counts as noise. The score is log(noise / densest cluster piece).
+    It is computed in the type of the pieces.
     """
-    tile = np.empty((points.shape[1], TILE))
-    deltas = np.empty((points.shape[1], TILE))
-    found = np.empty((2, TILE))
+    tile = np.empty((points.shape[1], TILE), pieces.means.dtype)
+    deltas = np.empty((points.shape[1], TILE), pieces.means.dtype)
+    found = np.empty((2, TILE), pieces.means.dtype)
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
-        best, owner = simd.splat(-np.inf, TILE), simd.splat(0.0, TILE)
-        noise = simd.splat(noise_level, TILE)
+        best, owner = _filled(-np.inf, tile), _filled(0.0, tile)
+        noise = _filled(noise_level, tile)
         for piece in range(len(clusters)):
             density = _log_density(tile, deltas, pieces, piece)
             if clusters[piece] < 0:

@@ -9,7 +9,10 @@ import math
 
 import numpy as np
 
+from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
+
+WIDTH = 8
 
 
 @inline
@@ -79,6 +82,7 @@ def add_marginals(
 ) -> None:
     """Add weight × (g, 1, Σ stretch g²) to marginals[slot, axis, g[axis]], for grid cells g."""
     r, n_bins = points.shape[1], marginals.shape[2]
+    whole = (r + 2) // WIDTH * WIDTH
     cells = np.empty(r, np.uint64)
     terms = np.empty(r + 2, np.int64)
     for row in range(len(points)):
@@ -93,8 +97,12 @@ def add_marginals(
             squares += stretch[axis] * (cell * cell)
         terms[r], terms[r + 1] = weight, weight * np.int64(squares + 0.5)
         for axis in range(np.uint64(r)):
-            for term in range(np.uint64(r + 2)):
-                marginals[slot, axis, cells[axis], term] += terms[term]
+            start = ((slot * r + np.int64(axis)) * n_bins + np.int64(cells[axis])) * (r + 2)
+            for term in range(0, whole, WIDTH):
+                sums = simd.load(marginals, start + term, WIDTH) + simd.load(terms, term, WIDTH)
+                simd.store(marginals, start + term, sums)
+            for term in range(whole, r + 2):
+                simd.put(marginals, start + term, simd.get(marginals, start + term) + terms[term])
 
 
 @inline
@@ -106,7 +114,7 @@ def _is_dip(low: float, peak: float) -> bool:
 def _scan_valleys(below: np.ndarray, window: int, cuts: np.ndarray) -> int:
     """List the bin edges at the floors of the valleys of one moving sum, and count them."""
     n_found, peak, low, first, last = 0, 0.0, 0.0, 0, 0
-    for start in range(len(below) - window):
+    for start in range(0, len(below) - window, max(1, window // 4)):
         count = below[start + window] - below[start]
         if _is_dip(low, peak) and _is_dip(low, count):
             cuts[n_found] = (first + last + window) // 2
@@ -163,7 +171,7 @@ def read_histograms(
         cores[which, 0], cores[which, 1], cores[which, 2] = 0, n_bins, total
         if total <= 0:
             continue
-        squares -= sums[n_bins] ** 2 / total
+        squares -= float(sums[n_bins]) ** 2 / total
         for edge in range(1, n_bins):
             if 0 < below[edge] < total:
                 excess = sums[edge] - below[edge] * sums[n_bins] / total
@@ -183,7 +191,7 @@ def read_histograms(
                 for at in range(n_cuts):
                     valleys[which, cuts[at]] = True
             start, inside = 0, 0.0
-            for at in range(n_bins + 1 - window):
+            for at in range(0, n_bins + 1 - window, max(1, window // 4)):
                 if below[at + window] - below[at] > inside:
                     start, inside = at, below[at + window] - below[at]
             even, outside = total * window / n_bins, total - inside + 1e-9

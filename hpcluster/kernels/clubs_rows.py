@@ -8,6 +8,8 @@ import numpy as np
 
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import kernel
+from hpcluster.kernels.distance import EUCLIDEAN, cost
+from hpcluster.kernels.sums import add_to_bins
 
 WIDTH = 8
 _GROUP = 4  # rows projected at once, to hide the latency of the additions
@@ -64,3 +66,21 @@ def project(
                 points[row, at] = found[row - a, at]
                 left -= points[row, at] ** 2
             points[row, r] = math.log(left) if left > floor else math.log(floor)
+
+
+@kernel
+def add_squares(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    centers: np.ndarray,
+    bins: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    """Count each row that is no outlier, and add its weighted squared distance from its centre."""
+    for row in range(len(rows)):
+        label = labels[row]
+        if label >= 0:
+            sizes[label] += 1
+            squared = cost(rows, row, centers, label, EUCLIDEAN)
+            add_to_bins(bins, 0, squared * (weights[row] if len(weights) else 1.0))
