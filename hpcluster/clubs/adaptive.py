@@ -13,11 +13,12 @@ import numpy as np
 from hpcluster.clubs import moves
 from hpcluster.clubs.background import find_background
 from hpcluster.clubs.divide import divide
+from hpcluster.clubs.frame import Frame, find_frame, smoothed
 from hpcluster.clubs.link import link
 from hpcluster.clubs.mixture import REACH, Assignment, Mixture, assign
 from hpcluster.clubs.pieces import Pieces, fit_shapes
 from hpcluster.clubs.progress import Progress
-from hpcluster.clubs.sample import UNIT, Draw, Frame, Sample
+from hpcluster.clubs.sample import UNIT, Draw, Sample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import DROPPED, History
 from hpcluster.shard import Block
@@ -51,6 +52,7 @@ _FIRST_NOISE = 0.05
 _CLEAR = math.log(10)  # a peak this far above the noise shows that the noise is real
 _FEW_ROWS = 15  # a loose clump of fewer, in a large sample, is outliers
 _LEAST_RESCUED = 8
+_WIDEST_RESCUED = 2.5
 _WELL_SAMPLED = 40  # a smaller cluster is left to `rescue`, which sees more of its rows
 _OUTLIER_VALUES = 1 << 21
 _MOST_OUTLIERS = 1 << 18
@@ -67,8 +69,8 @@ class AdaptiveRules:
     ) -> None:
         self.rows, self.rate, self.group = rows, rate, rows.group
         points = space.sample_of(rows) if space else rows
-        self.points, self.frame = points.draw.points, points.frame(outer)
-        self.sample = points.smoothed(self.frame)
+        self.points, self.frame = points.draw.points, find_frame(points, outer)
+        self.sample = smoothed(points, self.frame)
         self.noisy = True
 
     def divide(self) -> Progress:
@@ -204,7 +206,11 @@ def _stands_alone(extra: Progress, known: Mixture) -> np.ndarray:
     The others are fringes of known clusters, which only seem to end where the outliers do.
     """
     new = extra.mixture
-    clusters = np.where(extra.pieces.counts >= _LEAST_RESCUED, new.clusters, -1)
+    real = extra.pieces.counts >= _LEAST_RESCUED
+    if known.n_clusters:  # what is far wider than every cluster is the outliers' own spread
+        widest = known.inverse_deviations()[known.clusters >= 0].min(axis=0)
+        real &= np.median(widest / new.inverse_deviations(), axis=1) < _WIDEST_RESCUED
+    clusters = np.where(real, new.clusters, -1)
     for piece in np.flatnonzero(clusters >= 0):
         towards = known.means[known.clusters >= 0] - new.means[piece]
         steps = np.einsum("ab,kb->ka", new.whiteners[piece], towards)

@@ -10,9 +10,10 @@ import math
 
 import numpy as np
 
+from hpcluster.clubs.frame import Frame, fence
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.pieces import Pieces, fit_shapes
-from hpcluster.clubs.sample import Frame, Sample
+from hpcluster.clubs.sample import Sample
 
 _LEAST_JUMP = math.log(4)  # in density, from the background to a cluster
 _BELL_OVER_BOX = 0.5 * math.log(math.pi * math.e / 6)  # entropy on an axis, at equal variance
@@ -30,12 +31,14 @@ def find_background(
     `rows` is the sample in its own columns, and `points` its local rows on the mixture's axes.
     """
     suspects, tiles = rows.group.on_root(lambda: _suspects(pieces, frame))
+    if not len(suspects) and not tiles.any():
+        return tiles
     # A slot for each suspect, and then for the other tiles, the other pieces and the noise.
     m = len(suspects)
     slot_of = np.append(np.where(tiles, m, m + 1), m + 2).astype(np.int32)
     slot_of[suspects] = np.arange(m)
     slots = slot_of[mixture.label(points)[0]]
-    low, high = rows.fence
+    low, high = fence(rows)
     boxes = np.tile(low, (m + 3, 1)), np.tile(high, (m + 3, 1))
     histograms = rows.histograms(lambda block: slots[rows.places_of(block)], *boxes, _N_BINS)
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.clubs.frame import Frame
 from hpcluster.clubs.pieces import Pieces
-from hpcluster.clubs.sample import N_BINS, Frame, Sample
+from hpcluster.clubs.sample import N_BINS, Sample
 from hpcluster.clubs.tree import Blocks
 from hpcluster.kernels import clubs_blocks
 from hpcluster.shard import Block

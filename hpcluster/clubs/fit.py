@@ -47,7 +47,7 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
 
     with monitor.phase("sampling"):
         rows, rate = _sample(shard, options.seed)
-        space = find_space(rows)
+        space = find_space(rows, rate == 1)
         rules = _rules(options.rules, shard, rows, rate, space)
     progress = step("dividing", Progress, rules.divide)
     monitor.listener.note(f"divided the data into {(progress.blocks.axis < 0).sum():,} blocks")

@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from hpcluster.clubs.divide import MOST_PIECES
+from hpcluster.clubs.frame import Frame
 from hpcluster.clubs.mixture import Assignment
 from hpcluster.clubs.pieces import Pieces, Shapes, fit_shapes
-from hpcluster.clubs.sample import Frame
 from hpcluster.clubs.tree import DROPPED, HALVED, MERGED, History
 
 LEAST_ROWS = 3.0  # of a piece

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hpcluster.clubs.frame import find_frame
 from hpcluster.clubs.labeling import points_in
 from hpcluster.clubs.mixture import Mixture, assign
 from hpcluster.clubs.paper_divide import Rows, calinski_harabasz, divide
@@ -26,8 +27,8 @@ class PaperRules:
 
     def __init__(self, shard: Shard, sample: Sample, space: Space) -> None:
         self.shard, self.group = shard, shard.group
-        self.rows = Rows(shard, space, sample.mass)
-        self.frame = space.sample_of(sample).frame()
+        self.rows = Rows(shard, space, sample.mass * sample.total / sample.n_points)
+        self.frame = find_frame(space.sample_of(sample))
 
     def divide(self) -> Progress:
         blocks, leaves = divide(self.rows, self.frame)

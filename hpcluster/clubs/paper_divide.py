@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.clubs.frame import Frame
 from hpcluster.clubs.labeling import batch_rows
 from hpcluster.clubs.link import deepest_dip
 from hpcluster.clubs.pieces import Pieces
-from hpcluster.clubs.sample import Frame
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import Blocks
 from hpcluster.kernels import clubs_blocks
@@ -30,10 +30,10 @@ _MARGINAL_BYTES = 16 << 20  # for each thread, in one pass
 class Rows:
     """All of a shard's rows as points. Each weighs a whole number, of which `unit` is one row."""
 
-    def __init__(self, shard: Shard, space: Space, mass: float) -> None:
+    def __init__(self, shard: Shard, space: Space, mean_weight: float) -> None:
         self.shard, self.space = shard, space
         self._heaviest = 2.0 ** min(16, 35 - shard.n_samples.bit_length())
-        self.unit = self._heaviest * mass / shard.survey.largest_weight
+        self.unit = self._heaviest * mean_weight / shard.survey.largest_weight
 
     def weights(self, block: Block, places: slice | np.ndarray, count: int) -> np.ndarray:
         if not len(block.weights):

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcluster.clubs.sample import Sample
+from hpcluster.clubs.frame import fence
+from hpcluster.clubs.sample import Sample, pick
 from hpcluster.kernels import clubs_rows
+from hpcluster.randomness import stream_key
 from hpcluster.shard import Block
 from hpcluster.source import Csr, Rows, densify
 
 MOST_AXES = 32
+_BATCH_VALUES = 1 << 18
 _STEPS = 2.0**17  # of the widest column; products of such integers add exactly in float64
 
 
@@ -71,16 +74,21 @@ class Space:
         return rows
 
 
-def find_space(rows: Sample) -> Space:
-    """Collective. Drop constant and dependent columns, and project if over 32 remain."""
-    low, high = rows.fence
+def find_space(rows: Sample, is_everything: bool) -> Space:
+    """Collective. Drop constant and dependent columns, and project if over 32 remain.
+
+    Principal axes lean towards the rows that gave them. So unless the sample `is_everything`,
+    only half of it gives them, and the other half stands for the rows outside it.
+    """
+    low, high = fence(rows)
     origin, width = (low + high) / 2, high - low
     varying = np.flatnonzero(width > 0)
     scale = math.ldexp(1.0, -max(math.frexp(width.max())[1], -1000))
     no_axes = np.empty((0, 0))
     if len(varying) <= 1:
         return Space(varying if len(varying) else np.zeros(1, np.int64), scale, origin, no_axes, 0)
-    sums = _grid_products(rows, varying, low, high)
+    share = 1.0 if is_everything or len(varying) <= MOST_AXES else 0.5
+    sums = _grid_products(rows, share, varying, low, high)
 
     def decide() -> Space:
         mean = sums[-1, :-1] / sums[-1, -1]
@@ -91,22 +99,26 @@ def find_space(rows: Sample) -> Space:
         origin[varying] += mean * step / scale
         covariance *= np.outer(step, step)
         floor = 1e-6 * max(float(np.trace(covariance)), 1e-6)
-        return Space(varying, scale, origin, _principal_axes(covariance, rows.n_points), floor)
+        return Space(varying, scale, origin, _principal_axes(covariance, sums[-1, -1]), floor)
 
     return rows.group.on_root(decide)
 
 
 def _grid_products(
-    rows: Sample, columns: np.ndarray, low: np.ndarray, high: np.ndarray
+    rows: Sample, share: float, columns: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """Collective. Σ g gᵀ for g = (the point on an integer grid, 1): exact, and so order-free."""
     low, high = low[columns], high[columns]
+    middle, scale = (low + high) / 2, _STEPS / np.maximum(high - low, 1e-300)
+    key = stream_key(rows.parent.options.seed, "clubs axes")
 
     def add(block: Block, sums: np.ndarray) -> None:
-        cells = np.ones((block.n_rows, len(columns) + 1))
-        shares = (np.clip(block.rows[:, columns], low, high) - low) / (high - low)
-        cells[:, :-1] = np.rint((shares - 0.5) * _STEPS)
-        sums += (cells.T @ cells).astype(np.int64)
+        places = pick(block, key, share, np.arange(block.n_rows))
+        for some in np.array_split(places, 1 + len(places) * len(columns) // _BATCH_VALUES):
+            cells = np.ones((len(some), len(columns) + 1))
+            values = block.rows[some[:, None], columns].clip(low, high)
+            np.rint((values - middle) * scale, out=cells[:, :-1])
+            np.add(sums, cells.T @ cells, out=sums, dtype=np.int64, casting="unsafe")
 
     return rows.shard.sum(lambda: np.zeros((len(columns) + 1,) * 2, np.int64), add)
 

@@ -1,0 +1,132 @@
+"""What the sample says of the axes: where the points lie, and whether they were rounded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcluster.clubs.sample import N_BINS, Sample
+from hpcluster.kernels import hashing
+from hpcluster.randomness import stream_key
+from hpcluster.shard import Block
+
+_MOST_LEVELS = 4096  # an axis with more distinct values is continuous
+_HASHED = 4096  # points whose hashes show how many are repeats
+_FEW_POINTS = 32  # as few distinct points are clusters, and no sample of anything
+
+
+@dataclass
+class Frame:
+    """The box that holds the points, stray ones apart."""
+
+    low: np.ndarray
+    high: np.ndarray
+    grain: np.ndarray  # the step of a rounded axis, or 0
+    lattice: bool  # whether every axis is rounded to even steps, so that points meet by chance
+
+    @property
+    def width(self) -> np.ndarray:
+        return np.asarray(self.high - self.low)
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.width).sum())
+
+    @property
+    def least_variance(self) -> np.ndarray:
+        """No piece is narrower than the rounding of its points."""
+        finest = np.maximum(1e-9 * self.width, 1e-15 * np.maximum(-self.low, self.high))
+        return np.square(finest) + np.square(self.grain) / 12
+
+
+def find_frame(sample: Sample, outer: Frame | None = None) -> Frame:
+    """Collective. It also holds `outer`, whose grain it takes. One value counts as rounded."""
+    low, high = fence(sample)
+    if outer is not None:
+        margin = outer.grain / 2
+        low, high = np.minimum(low - margin, outer.low), np.maximum(high + margin, outer.high)
+        return Frame(low, high, outer.grain, outer.lattice)
+    grain, lattice = _grain(sample)
+    grain = np.where(high > low, np.minimum(grain, high - low), np.maximum(1.0, np.abs(low)) * 1e-6)
+    return Frame(low - grain / 2, high + grain / 2, grain, lattice)
+
+
+def fence(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Collective. Bounds that leave out the few points that lie far from all the others."""
+    low, high = sample.shard.survey.low + 0.0, sample.shard.survey.high + 0.0
+
+    def slots_within(low: np.ndarray, high: np.ndarray) -> Callable[[Block], np.ndarray]:
+        return lambda block: _within(block.rows, low, high).astype(np.int32) - 1
+
+    tail, earlier = max(1.5, sample.total / 1000), (low, high)
+    while sample.total > 20:
+        counts = sample.histograms(slots_within(low, high), low[None], high[None])[0]
+        if counts[0].sum() < 0.99 * sample.total - 3:
+            return earlier
+        first = (counts.cumsum(axis=1) <= tail).sum(axis=1)
+        stop = N_BINS - (counts[:, ::-1].cumsum(axis=1) <= tail).sum(axis=1)
+        step, margin = (high - low) / N_BINS, 2 * (stop - first)
+        inner_low = np.where(first > margin, low + (first - margin) * step, low)
+        inner_high = np.where(stop + margin < N_BINS, low + (stop + margin) * step, high)
+        earlier = low, high
+        if np.array_equal(earlier, (inner_low, inner_high)):
+            break
+        low, high = sample.bounds(slots_within(inner_low, inner_high), 1)[:, 0]
+        if not (low <= high).all() or np.array_equal(earlier, (low, high)):
+            return earlier
+    return low, high
+
+
+def smoothed(sample: Sample, frame: Frame) -> Sample:
+    """Collective. The points in the frame, as if they had been neither rounded nor repeated.
+
+    Otherwise each level of a rounded column, and each repeated row, would be a cluster.
+    """
+    inside = _within(sample.draw.points, frame.low, frame.high)
+    distinct = 1.0 if frame.lattice else _distinct_share(sample)
+    if not frame.grain.any() and distinct == 1 and not sample.group.total(int((~inside).sum())):
+        return sample
+    draw = sample.draw.where(inside)
+    for axis in np.flatnonzero(frame.grain):
+        key = stream_key(sample.parent.options.seed, "clubs jitter", int(axis))
+        draw.points[:, axis] += (hashing.uniforms_at(key, draw.numbers) - 0.5) * frame.grain[axis]
+    return Sample(draw, sample.parent, distinct)
+
+
+def _grain(sample: Sample) -> tuple[np.ndarray, bool]:
+    """Collective. The usual step on each axis of few values, and whether all steps are even."""
+
+    def levels(values: np.ndarray) -> np.ndarray:
+        found = np.unique(values[: 2 * _MOST_LEVELS])
+        found = np.unique(values) if len(found) <= _MOST_LEVELS else found
+        return found[: _MOST_LEVELS + 1]
+
+    mine = [levels(values) for values in sample.draw.points.T]
+    few = np.flatnonzero(sample.group.max(np.array(list(map(len, mine)))) <= _MOST_LEVELS)
+    by_rank = sample.group.gather_all([mine[axis] for axis in few])
+    grain, even, flags = np.zeros(sample.width), np.zeros(sample.width, bool), 0
+    for axis, parts in zip(few, zip(*by_rank, strict=True), strict=True):
+        gaps = np.sort(np.diff(np.unique(np.concatenate(parts))))
+        even[axis], flags = not len(gaps), flags + (len(gaps) == 1)
+        if 0 < len(gaps) < _MOST_LEVELS:
+            grain[axis] = gaps[len(gaps) // 4]
+            even[axis] = gaps[len(gaps) // 2] < 1.1 * gaps[len(gaps) // 8]
+    if flags == sample.width and 2**flags <= _FEW_POINTS:
+        grain /= 16  # rows of a few flags are exact
+    return grain, bool(even.all())
+
+
+def _distinct_share(sample: Sample) -> float:
+    """Collective. About what share of the points are distinct; 1 unless many are repeats."""
+    words, rate = (sample.draw.points + 0.0).view(np.int64), min(1.0, _HASHED / sample.n_points)
+    factors = np.random.default_rng(0).integers(1 << 62, size=sample.width) | 1
+    hashes = hashing.uniforms_at(0, np.einsum("pa,a->p", words ^ (words >> 32), factors))
+    seen = np.unique(np.concatenate(sample.group.gather_all(np.unique(hashes[hashes < rate]))))
+    share = len(seen) / rate / sample.n_points
+    return share if share < 0.8 and len(seen) / rate > _FEW_POINTS else 1.0
+
+
+def _within(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.asarray(((points >= low) & (points <= high)).all(axis=1))
