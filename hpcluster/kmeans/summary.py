@@ -9,9 +9,8 @@ from hpcluster.kernels.panel import choose_frame
 
 # The search may measure as many distances as this many passes over the rows would,
 _PASSES = 3
-# or as this many passes over the summary, if that takes no more than a moment.
-_SUMMARY_PASSES = 250
-_MOMENT = 2e9  # differences of coordinates
+# or take a moment: this many differences of coordinates for each point and centre, and in all.
+_WORK_PER_PAIR, _MOST_WORK = 4000, 2e9
 
 
 def best_centers(
@@ -24,7 +23,7 @@ def best_centers(
     origin = np.empty(d)
     typical = choose_frame(points, origin) or np.abs(points - origin).max() or 1.0
     narrow = breathing.narrowed(points, origin, float(typical))
-    budget = max(_PASSES * n_samples * k, min(_SUMMARY_PASSES * n * (k + 8), _MOMENT / (d + 8)))
+    budget = max(_PASSES * n_samples * k, min(_WORK_PER_PAIR * n * (k + 8), _MOST_WORK) / (d + 14))
     budget = float(budget if n_samples else 0)
     labels = breathing.search_summary(narrow, weights / weights.max(), k, key, budget)
     return breathing.weighted_means(points, weights, labels, k)
