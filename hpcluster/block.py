@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,11 +13,24 @@ from hpcluster.source import Rows
 
 # What a block holds beside the algorithms' state, whose names have no dot.
 ROWS, WEIGHTS, KEPT = ".rows", ".weights", ".kept"
+_HUGE_PAGE = 2 << 20
 
 
 def aligned_bytes(n_bytes: int) -> np.ndarray:
     room = np.empty(n_bytes + 64, np.uint8)
     start = -room.ctypes.data % 64
+    return room[start : start + n_bytes]
+
+
+def _lasting_bytes(n_bytes: int) -> np.ndarray:
+    """Large space starts on a huge page, since small pages take far longer to touch first."""
+    if n_bytes < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return aligned_bytes(n_bytes)
+    pages = mmap.mmap(-1, n_bytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    room = np.frombuffer(pages, np.uint8)
+    start = -room.ctypes.data % _HUGE_PAGE
+    with suppress(OSError):  # a kernel without huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE, start, n_bytes)
     return room[start : start + n_bytes]
 
 
@@ -85,7 +100,7 @@ class Block:
         """
         values = self.get(name, write=write)
         if values is None:
-            values = self.held[name] = aligned_bytes(size * np.dtype(dtype).itemsize).view(dtype)
+            values = self.held[name] = _lasting_bytes(size * np.dtype(dtype).itemsize).view(dtype)
             self.flat_names.add(name)
         return values
 

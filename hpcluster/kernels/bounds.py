@@ -210,14 +210,20 @@ def search_tiles(
     """
     n, k, order, margins = len(labels), len(panel.exact), layout.order, layout.margins
     tile, square = new_tile(panel, k), aligned(LANES * LANES, panel.offsets)
-    kept = len(layout.packed) > 0
+    kept, detailed = len(layout.packed) > 0, len(margins) + len(layout.keys) > 0
     columns, size = (layout.packed, words_in_tile(panel)) if kept else (tile.columns, 0)
+    held = layout.owners if len(layout.owners) else labels
+    lead = 1 + 1024 // words_in_tile(panel)  # small tiles pass faster than memory answers
     n_changed = n_met = n_costs = 0
     for index in range(len(todo)):
-        number, following = get(todo, index), get(todo, min(index + 1, len(todo) - 1))
+        number, following = get(todo, index), get(todo, min(index + lead, len(todo) - 1))
         start, at, line_at = number * ROWS, number * size, number * margins.shape[1]
         ahead = simd.location(columns, following * size)
         ahead_end = ahead + 4 * size
+        for word in range(0, ROWS, 16):  # scoring fetches the rest of a tile
+            simd.prefetch(held, following * ROWS + word)
+            simd.prefetch(columns, (following + 1) * size - ROWS + word)
+        simd.prefetch(margins, following * margins.shape[1])
         if unpacked:
             load_tile(rows, order, start, n, panel, tile.staged, columns, at)
             if not len(layout.owners):
@@ -228,7 +234,9 @@ def search_tiles(
         if len(given):
             first, count = get(given, 2 * index), get(given, 2 * index + 1)
         n_met += max(count, STEP)
-        tied = score_tile(columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end)
+        tied = score_tile(
+            columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end, detailed
+        )
         if len(margins):
             gain = np.float32(2 if sums is None else 1)
             _renew_margins(panel, listed, first, count, tile, square, margins, line_at, gain)

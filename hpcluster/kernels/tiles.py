@@ -91,7 +91,7 @@ def load_tile(
     The last row fills the spare lanes. Up to LANES × ROWS words past the tile are overwritten.
     """
     width, n_words = panel.words.shape[1], words_in_row(panel)
-    lead, last = ROWS if n_words <= 64 else 4, len(rows) - 1
+    lead, last = 4 + 1024 // (n_words + 8), len(rows) - 1
     for half in range(0, ROWS, LANES):
         for line in range(LANES):
             row = get(order, min(start + half + line, stop - 1))
@@ -278,11 +278,13 @@ def score_tile(
     tile: Tile,
     ahead: int,
     ahead_end: int,
+    detailed: bool,
 ) -> int:
     """Filter candidates[first : first + count], which padding extends to a multiple of STEP.
 
     `sums` holds each centre's sum of coordinates, or is None for Euclid. Memory from `ahead` to
-    `ahead_end` is fetched meanwhile. Returns the lanes that `break_ties` must settle.
+    `ahead_end` is fetched meanwhile. Returns the lanes that `break_ties` must settle; if there
+    are none, `Tile.results` is set only when `detailed`.
     """
     n_words, root_d = words_in_row(panel), np.sqrt(np.float32(panel.exact.shape[1]))
     lengths = simd.convert(simd.load(columns, at + n_words * ROWS, ROWS), np.float32)
@@ -319,6 +321,13 @@ def score_tile(
     best, second, winners = leaders
     costs = simd.maximum(simd.fma(best, gain, shifts), 0)
     near, far = (costs + slacks) * grow, (simd.fma(second, gain, shifts) - slacks) * shrink
+    simd.store(tile.winners, 0, winners)
+    if sums is None and not detailed:  # the test below, made a little stricter to spare its roots
+        rounding = 2 * (row_rounding + np.float32(panel.rounding))
+        leads = far - simd.fma(near, 1.000001, rounding * rounding)
+        clear = (leads > 0) & (leads * leads > near * (4.001 * rounding * rounding))
+        if not simd.bits(simd.invert(clear & (near < TRUSTED**2 / 4))):
+            return 0
     if squared:
         near, far = simd.sqrt(near), simd.sqrt(simd.maximum(far, 0))
     near = simd.where(near < TRUSTED, near, INFINITY)
@@ -337,7 +346,6 @@ def score_tile(
     simd.store(results, MARGIN, margins)
     simd.store(results, BEST, best)
     simd.store(results, LIMIT, (limits - shifts) * (1 / gain))
-    simd.store(tile.winners, 0, winners)
     return simd.bits(simd.invert(margins > 0))
 
 

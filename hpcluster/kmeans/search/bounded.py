@@ -28,11 +28,13 @@ from hpcluster.shard import Shard
 class BoundedSearch(FullSearch):
     """`pruning` is never, auto or always. It keeps only what the memory budget has room for."""
 
-    state_names = ("schedule", "int32", "float32", "order", "owners", "keys", "margins")
+    keeps_state = True
 
-    def __init__(self, shard: Shard, metric: Metric, centers: np.ndarray, pruning: str) -> None:
+    def __init__(
+        self, shard: Shard, metric: Metric, centers: np.ndarray, pruning: str, n_passes: int
+    ) -> None:
         super().__init__(shard, metric, centers)
-        self.centers, k = centers, len(centers)
+        self.centers, k, self._n_left = centers, len(centers), n_passes + 1
         self._width = -(-k // bounds.SWEEP) * bounds.SWEEP
         self._padding = (np.arange(self._width) >= k).astype(np.uint16)
         self._in_turn: np.ndarray | None = None
@@ -49,23 +51,25 @@ class BoundedSearch(FullSearch):
             moves = self.metric.move_bounds(self.centers, centers) * (self.frame.scale * 1.000001)
             self._ticks = np.zeros(self._width, np.uint16)
             self._ticks[: len(moves)] = np.ceil(np.minimum(moves, bounds.FAR))
+        self._n_left -= 1
         super().aim(centers)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         lists, frame, n_tiles = scratch.reserve(block.n_rows), self.frame, count_tiles(block)
         if not n_tiles:
             return listed_moves(0)
-        held_frame, schedule = block.cache.get("schedule", (None, None))
+        held_frame, schedule = block.cache.get("search schedule", (None, None))
         if held_frame is not frame:
             packs = 4 * frame.words_kept <= self._spare
             costs = TileCosts(len(self.centers), frame.n_words, self._row_bytes, packs)
-            schedule = Schedule(costs, self._pruning)
-            block.cache["schedule"] = frame, schedule
+            schedule = Schedule(costs, self._pruning, self._n_left)
+            block.cache["search schedule"] = frame, schedule
         was_sorted, step = schedule.is_sorted, schedule.next_step()
-        layout = self._layout(block, frame, schedule.is_sorted, step)
+        graded = schedule.grades and not (was_sorted and step is Step.REST)
+        layout = self._layout(block, frame, schedule.is_sorted, graded, step)
         todo = lists.every[:n_tiles]
         if step is Step.SORT:
-            old = self._layout(block, frame, was_sorted, step)
+            old = self._layout(block, frame, was_sorted, graded, step)
             bounds.sort_rows(labels, old, layout, self._clusters_in_turn(block))
         elif step is Step.PRUNE:
             todo = lists.todo[: bounds.wear_margins(layout, self._ticks, self._padding, lists.todo)]
@@ -74,19 +78,23 @@ class BoundedSearch(FullSearch):
         schedule.record(step, len(todo) / n_tiles, n_met / n_tiles, n_changed / block.n_rows)
         return listed_moves(n_changed)
 
-    def _layout(self, block: Block, frame: Frame, is_sorted: bool, step: Step) -> bounds.Layout:
+    def _layout(
+        self, block: Block, frame: Frame, is_sorted: bool, graded: bool, step: Step
+    ) -> bounds.Layout:
         n_tiles = count_tiles(block)
         padded = n_tiles * ROWS
         order, fresh = scratch.every, step in (Step.PACK, Step.SORT)
         packed = self._packed(block, frame, self._spare, fresh)
         owners, keys, margins = NO_OWNERS, NO_KEYS, NO_MARGINS
-        if self._pruning != "never":
-            keys = block.array("keys", padded, np.uint16)
+        if graded:
+            keys = block.array("search keys", padded, np.uint16)
         if is_sorted:
-            order = block.array("order", padded, np.int32, fresh)
-            owners = block.array("owners", padded, np.int32)
+            order = block.array("search order", padded, np.int32, fresh)
+            owners = block.array("search owners", padded, np.int32)
         if is_sorted and step is not Step.REST:
-            margins = block.array("margins", n_tiles * self._width, np.uint16).reshape(n_tiles, -1)
+            margins = block.array("search margins", n_tiles * self._width, np.uint16).reshape(
+                n_tiles, -1
+            )
         return bounds.Layout(order, packed, owners, keys, margins)
 
     def _clusters_in_turn(self, block: Block) -> np.ndarray:

@@ -17,6 +17,21 @@ from hpcluster.shard import Block, Shard
 NO_OWNERS, NO_KEYS = np.empty(0, np.int32), np.empty(0, np.uint16)
 NO_MARGINS = np.empty((0, 0), np.uint16)
 _NO_RUNS = np.empty((0, 2), np.int32)
+_STATE = [
+    f"search {name}"
+    for name in (
+        "int32",
+        "float32",
+        "order",
+        "owners",
+        "keys",
+        "margins",
+        "schedule",
+        "grid",
+        "cells",
+        "boxes",
+    )
+]
 
 Moves = tuple[np.ndarray, np.ndarray]  # the rows whose label changed, and their previous labels
 
@@ -45,7 +60,7 @@ def count_tiles(block: Block) -> int:
 class FullSearch:
     """Use as: `aim` at centres, `relabel` every block, and again; `close` at the end."""
 
-    state_names: tuple[str, ...] = ()
+    keeps_state = False
 
     def __init__(self, shard: Shard, metric: Metric, centers: np.ndarray) -> None:
         self.shard, self.metric = shard, metric
@@ -65,7 +80,8 @@ class FullSearch:
 
     def close(self) -> None:
         """Free the per-row state."""
-        self.shard.drop_state(*self.state_names)
+        if self.keeps_state:
+            self.shard.drop_state(*_STATE)
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +101,7 @@ class FullSearch:
         if 4 * frame.words_kept > spare_bytes:
             return frame.no_words
         size = (count_tiles(block) * frame.words_kept + LANES + 1) * ROWS
-        return block.array(frame.word.__name__, size, frame.word, write)
+        return block.array(f"search {frame.word.__name__}", size, frame.word, write)
 
     def _search(
         self,

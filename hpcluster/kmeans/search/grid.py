@@ -26,20 +26,22 @@ def bytes_per_row(d: int) -> float:
 
 
 class GridSearch(FullSearch):
-    state_names = ("grid", "int32", "float32", "order", "owners", "cells", "boxes")
+    keeps_state = True
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         lists, frame, n_tiles = scratch.reserve(block.n_rows), self.frame, count_tiles(block)
         if not n_tiles:
             return listed_moves(0)
         n_cells, d = 2 * n_tiles - 1, self.shard.n_features
-        fresh = block.cache.get("grid") is not frame
-        order = block.array("order", n_tiles * ROWS, np.int32, fresh)
-        owners = block.array("owners", n_tiles * ROWS, np.int32)
-        cells = block.array("cells", 4 * n_cells, np.int32).reshape(n_cells, 4)
-        boxes = block.array("boxes", 2 * d * n_cells, np.float64, fresh).reshape(n_cells, 2, d)
+        fresh = block.cache.get("search grid") is not frame
+        order = block.array("search order", n_tiles * ROWS, np.int32, fresh)
+        owners = block.array("search owners", n_tiles * ROWS, np.int32)
+        cells = block.array("search cells", 4 * n_cells, np.int32).reshape(n_cells, 4)
+        boxes = block.array("search boxes", 2 * d * n_cells, np.float64, fresh).reshape(
+            n_cells, 2, d
+        )
         if fresh:  # no cell has an owner yet, so every tile is listed, and packed
-            block.cache["grid"] = frame
+            block.cache["search grid"] = frame
             grid.build_grid(block.rows, order, cells, boxes)
             labels.take(order[: block.n_rows], out=owners[: block.n_rows], mode="clip")
         runs = np.empty((n_tiles, 2), np.int32)

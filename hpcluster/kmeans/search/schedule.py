@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import os
 from typing import NamedTuple
 
 from hpcluster.kernels.tiles import STEP
@@ -43,20 +42,37 @@ class TileCosts(NamedTuple):
         return upkeep + self.meeting(n_tiles, n_met)
 
     def sorting(self) -> float:
-        return 900 + 1.5 * self.packing()
+        return 2000 + 1.5 * self.packing()
+
+    def likely_pruned(self) -> float:
+        """A guess, before any pass has been pruned."""
+        return self.pruned(0.7, max(0.7 * STEP, self.k / 6), 0.02)
+
+    def without_grid(self, n_passes: int) -> float:
+        unpruned = self.unpruned()
+        sorted_once = self.sorting() + 3 * unpruned + (n_passes - 2) * self.likely_pruned() / 1.5
+        return min(n_passes * unpruned, sorted_once)
+
+    def with_grid(self, d: int, n_tiles: int, n_passes: int) -> float:
+        """As if rows and centres filled the space evenly, which is the grid's worst case."""
+        n_owners = (1 + 1.7 * (self.k / n_tiles) ** (1 / d)) ** d
+        visit = min(n_owners - 1, 1) * (300 + 50 * n_owners) + 150 * self.k / n_tiles
+        return self.sorting() + n_passes * visit
 
 
 class Schedule:
-    """One block's plan. It sorts once the cost of not sorting has added up to that of a sort."""
+    """One block's plan. It sorts once the likely savings that it has passed up add up to the cost
+    of a sort, provided that enough passes may follow to earn that back.
+    """
 
-    def __init__(self, costs: TileCosts, pruning: str) -> None:
-        self._costs, self._pruning = costs, pruning
+    def __init__(self, costs: TileCosts, pruning: str, n_passes: int) -> None:
+        self._costs, self._pruning, self._n_left = costs, pruning, n_passes
         self.is_sorted = False
         self._next = Step.PACK
-        self._avoidable = 0.0  # what pruning, or pruning in a better order, might have saved
-        self._threshold = costs.sorting() * float(os.environ.get("GROUP", 1))
-        self._losses = self._rest = 0
+        self._missed, self._price = 0.0, costs.sorting()
+        self._n_losses = self._rest = 0
         self._next_rest = 2
+        self.grades = self._first_sort_is_due()  # the coming pass notes the keys to sort by
 
     def next_step(self) -> Step:
         self.is_sorted |= self._next is Step.SORT
@@ -64,25 +80,32 @@ class Schedule:
 
     def record(self, step: Step, n_tiles: float, n_met: float, n_changed: float) -> None:
         """Take in a pass: its tiles visited and centres met by tile, and labels changed by row."""
-        costs, auto = self._costs, self._pruning == "auto"
-        unpruned, floor = costs.unpruned(), costs.pruned(0.6, 0.6 * STEP, 0)
+        costs, unpruned = self._costs, self._costs.unpruned()
+        self._n_left -= 1
         if not self.is_sorted:
-            self._avoidable += max(unpruned - floor, unpruned / 10)
-            due = self._pruning == "always" or (auto and self._avoidable >= self._threshold)
-            self._next = Step.SORT if due else Step.REST
+            self._next = Step.SORT if self.grades else Step.REST
+            self.grades = self.grades or self._first_sort_is_due()
         elif step is Step.SORT:
-            self._avoidable, self._next = 0, Step.PRUNE
-            self._threshold = float(os.environ.get("MOST", 2)) * max(
-                self._threshold, costs.sorting() + unpruned
-            )
+            self._missed, self._next = 0, Step.PRUNE
+            self._price = max(1.5 * self._price, costs.sorting() + unpruned)
         elif step is Step.REST:
             self._rest -= 1
             self._next = Step.REST if self._rest else Step.RENEW
         else:
             pruned = costs.pruned(n_tiles, n_met, n_changed)
-            self._losses = self._losses + 1 if pruned > unpruned else 0
-            self._avoidable += (pruned if not self._losses else 0) * (step is Step.PRUNE)
-            self._next = Step.SORT if self._avoidable >= self._threshold else Step.PRUNE
-            if auto and self._losses >= 3:
-                self._next, self._losses = Step.REST, 0
-                self._rest, self._next_rest = self._next_rest, 2 * self._next_rest
+            self._n_losses = self._n_losses + 1 if pruned > unpruned else 0
+            # Rows drift from their sorted order. Where nothing prunes, a new one will not help.
+            due = not self._n_losses and self._sort_is_due(min(pruned, unpruned - pruned) / 3)
+            self._next = Step.SORT if due else Step.PRUNE
+            if self._pruning == "auto" and self._n_losses >= 3:
+                self._next, self._n_losses = Step.REST, 0
+                self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, 16)
+
+    def _first_sort_is_due(self) -> bool:
+        unpruned = self._costs.unpruned()
+        due = self._sort_is_due(max(unpruned - self._costs.likely_pruned(), unpruned / 20))
+        return self._pruning == "always" or (self._pruning == "auto" and due)
+
+    def _sort_is_due(self, saving: float) -> bool:
+        self._missed += saving
+        return min(self._missed, saving * (self._n_left - 1) / 2) >= self._price
