@@ -21,7 +21,9 @@ SETS = ("s1", "s3", "a1", "a3", "d31", "unbalance", "birch1")
 GENERATED = ((100_000, 64, 200), (100_000, 256, 500), (400_000, 32, 300))
 
 
-def compare(name: str, rows: np.ndarray, truth: np.ndarray, seeds: range, peer_seeds: range) -> None:
+def compare(
+    name: str, rows: np.ndarray, truth: np.ndarray, seeds: range, peer_seeds: range
+) -> None:
     means = np.array([rows[truth == label].mean(axis=0) for label in np.unique(truth)])
     k = len(means)
     reference = hpcluster.KMeans(k, init=means, tol=0).fit(rows).inertia_
