@@ -70,9 +70,8 @@ def experiment(data: Path, scratch: str, cores: int) -> None:
             # A new process also loads its kernels in this time.
             ranked = 1000 * (facts["seconds"]["seeding"] + facts["seconds"]["iterating"])
             same = np.array_equal(KMeans.load(result).cluster_centers_, model.cluster_centers_)
-            print(
-                f"{k:2}{seed:6}{model.n_iter_:12}{serial:11.1f}{threaded:14.1f}{ranked:12.0f}  {same}"
-            )
+            times = f"{serial:11.1f}{threaded:14.1f}{ranked:12.0f}"
+            print(f"{k:2}{seed:6}{model.n_iter_:12}{times}  {same}")
 
 
 def main() -> None:

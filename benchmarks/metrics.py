@@ -11,29 +11,41 @@ import time
 import numpy as np
 from inputs import Case
 
-from hpcluster import KMeans
+from hpcluster.kmeans.fit import fit_kmeans
+from hpcluster.kmeans.nearest import assign_rows
+from hpcluster.options import Options
+from hpcluster.parallel import Group
+from hpcluster.shard import Shard
+from hpcluster.source import ArraySource
 
 CASES = "blobs:2e6:2:32 blobs:2e6:16:32 blobs:5e5:32:256 fashion:7e4:784:10 fashion:7e4:784:256"
 
 
-def seconds_per_pass(rows: np.ndarray, start: np.ndarray, metric: str) -> float:
-    model = KMeans(len(start), init=start, max_iter=20, tol=0, metric=metric, search="full")
-    model.set_params(n_threads=1).fit(rows[: 4 * len(start)])
-    began = time.perf_counter()
-    model.fit(rows)
-    return (time.perf_counter() - began) / (model.n_iter_ + 1)
+def seconds(rows: np.ndarray, start: np.ndarray, metric: str) -> np.ndarray:
+    """Of one search of all rows, and of one whole iteration; the least of three tries."""
+    options = Options(
+        len(start), init=start, metric=metric, max_iter=20, tol=0, search="full", n_threads=1
+    )
+    shard, tries = Shard(ArraySource(rows), Group(), options), []
+    for _ in range(3):
+        began = time.perf_counter()
+        model = fit_kmeans(shard, options)
+        fitted = time.perf_counter()
+        assign_rows(shard, model.centers, metric)
+        tries.append((time.perf_counter() - fitted, (fitted - began) / model.n_iter))
+    return np.min(tries, axis=0)
 
 
 def main() -> None:
+    print("each pair is the search, and then the whole iteration")
     for case in map(Case.parse, sys.argv[1:] or CASES.split()):
         rows = case.rows()
         start = rows[np.random.default_rng(0).choice(case.n, case.k, replace=False)]
-        base = seconds_per_pass(rows, start, "euclidean")
-        ratios = [
-            f"{metric} {seconds_per_pass(rows, start, metric) / base:.1f}x"
-            for metric in ("cosine", "manhattan", "msd")
-        ]
-        print(f"{case}: euclidean {1000 * base:.0f} ms a pass, {', '.join(ratios)}", flush=True)
+        base = seconds(rows, start, "euclidean")
+        cells = ["euclidean {:.0f} ms, {:.0f} ms".format(*1000 * base)]
+        for metric in "cosine", "manhattan", "msd":
+            cells.append("{} {:.1f}x, {:.1f}x".format(metric, *seconds(rows, start, metric) / base))
+        print(case, *cells, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def zipf_rows(n: int, d: int, per_row: int, dtype: str) -> sparse.csr_matrix:
 
 
 def ours(rows: sparse.csr_matrix, start: np.ndarray, n_iter: int, cores: int) -> tuple[int, float]:
-    options = Options(len(start), start, max_iter=n_iter, tol=0, n_threads=cores)
+    options = Options(len(start), init=start, max_iter=n_iter, tol=0, n_threads=cores)
     matrix = Csr(rows.data, rows.indices, rows.indptr.astype(np.int64), rows.shape)
     model = fit_kmeans(Shard(ArraySource(matrix), Group(), options), options)
     return model.n_iter, model.inertia
@@ -77,7 +77,9 @@ def main() -> None:
             began = time.perf_counter()
             done, inertia = fit(rows, start, n_iter, given.cores)
             spent = time.perf_counter() - began
-            print(f"k = {k}, {fit.__name__}: {spent:.2f} s, {done} iterations, inertia {inertia:.7g}")
+            print(
+                f"k = {k}, {fit.__name__}: {spent:.2f} s, {done} iterations, inertia {inertia:.7g}"
+            )
             per_pass.append(spent / (done + (done == n_iter)))  # a last pass labels the rows
         print(f"k = {k}: {per_pass[1] / per_pass[0]:.1f}x scikit-learn, pass for pass", flush=True)
 

@@ -51,6 +51,7 @@ def test_medians_are_exact(seed, kind, n, d, unit):
 def test_medians_when_the_hits_cannot_be_kept(kind, monkeypatch):
     monkeypatch.setattr(medians, "_MOST_KEPT", 64)
     monkeypatch.setattr(medians, "_LISTED", 100)
+    monkeypatch.setattr(medians, "_MOST_CELLS", 9)
     check_medians(
         VALUES[kind](np.random.default_rng(0), (4000, 3)), 1 if kind == "every scale" else 4, 2
     )

@@ -15,13 +15,15 @@ from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.simd import LANES, get, put
 
 FOUND, INSIDE, BELOW, ABOVE = range(4)  # where a cell's median is, seen from its window
+_SIGNS = np.array([-1.0, 1.0])
+_BATCH = 256  # vectors
 
 
 class Hits(NamedTuple):
     """The values that lie inside their cell's window."""
 
-    cells: np.ndarray  # int64
-    values: np.ndarray  # float64
+    cells: np.ndarray  # int32: cluster × columns, padded to whole vectors, + column
+    values: np.ndarray  # of the windows' type
     masses: np.ndarray
 
 
@@ -44,41 +46,68 @@ def scan(
 ) -> tuple[int, int]:
     """List hits until the lists are full. Returns their count, and the row to go on from.
 
-    `windows` is (k, vectors, 3, LANES): low ends, high ends, and pivots. The (k, vectors, 2,
-    LANES) `counts` get the mass below each window, and the mass at its pivot, which may be great
-    and is not listed. wanted[label] is the cluster's count of vectors to look at, then those.
+    `windows` is (clusters, vectors, 3, LANES): low ends, high ends, and pivots. The (clusters,
+    vectors, 2, LANES) `counts` get the mass below each window, and the mass at its pivot, which
+    may be great and is not listed. wanted[label] is the cluster's place in those, its count of
+    vectors to look at, and then their numbers.
     """
     (n, d), n_vectors, n_hits = rows.shape, windows.shape[1], 0
-    ahead = stride * (1 + 512 // d)
-    nothing = simd.convert(simd.splat(0, LANES), counts)
-    for row in range(start, n, stride):
-        label, mass = get(labels, row), get(masses, row) if len(masses) else 1
-        listed = label * (n_vectors + 1)
-        if not mass or not get(wanted, listed):
-            continue
-        if n_hits + d > len(hits.cells):
-            return n_hits, row
-        for which in range(listed + 1, listed + 1 + get(wanted, listed)):
-            vector = get(wanted, which)
-            column, at = vector * LANES, (label * n_vectors + vector) * LANES
-            simd.prefetch(rows, (row + ahead) * d + column)
-            values = simd.load_first(rows, row * d + column, min(d - column, LANES), LANES)
-            values = simd.convert(values, windows)
+    n_rows, nothing = _BATCH // n_vectors + 1, simd.convert(simd.splat(0, LANES), counts)
+    size, ahead = n_rows * n_vectors + 4, stride * (1 + 1024 // d) * d
+    lists, lengths = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
+    offsets, places = np.empty(size, np.int64), np.empty(size, np.int64)
+    owners, flags = np.empty(size, np.int64), np.zeros(size, np.uint16)
+    # Several short loops, since a store whose address comes late holds up the loads behind it.
+    for first in range(start, n, n_rows * stride):
+        if n_hits + size * LANES > len(hits.cells):
+            return n_hits, first
+        n_here, count = min(n_rows, (n - first + stride - 1) // stride), 0
+        for at in range(n_here):
+            row = first + at * stride
+            listed = get(labels, row) * (n_vectors + 2)
+            put(lists, at, listed)
+            put(lengths, at, get(wanted, listed + 1) if not len(masses) or get(masses, row) else 0)
+        for at in range(n_here):
+            listed, length, row = get(lists, at), get(lengths, at), first + at * stride
+            for which in range(max(length, 1) if n_vectors > 1 else 1):
+                column = get(wanted, listed + 2 + which) * LANES
+                put(owners, count + which, row)
+                put(offsets, count + which, row * d + column)
+                put(places, count + which, get(wanted, listed) * n_vectors * LANES + column)
+            count += length
+        for item in range(count):
+            at, offset = get(places, item), get(offsets, item)
+            simd.prefetch(rows, offset + ahead)
+            if offset + LANES <= n * d:  # what lies beyond the row meets windows of NaN
+                values = simd.convert(simd.load(rows, offset, LANES), windows)
+            else:
+                values = simd.convert(simd.load_first(rows, offset, n * d - offset, LANES), windows)
             below = values < simd.load(windows, 3 * at, LANES)
             within = values <= simd.load(windows, 3 * at + LANES, LANES)
             equal = values == simd.load(windows, 3 * at + 2 * LANES, LANES)
-            for place, flags in ((2 * at, below), (2 * at + LANES, equal)):
-                added = simd.where(flags, mass, nothing)
-                simd.store(counts, place, simd.load(counts, place, LANES) + added)
-            inside = simd.bits(within & simd.invert(below | equal))
-            while inside:
-                lane, inside = column + simd.lowest_bit(inside), inside & (inside - 1)
-                put(hits.cells, n_hits, label * d + lane)
-                put(hits.values, n_hits, get(rows, row * d + lane))
+            mass = get(masses, get(owners, item)) if len(masses) else 1
+            lows = simd.load(counts, 2 * at, LANES) + simd.where(below, mass, nothing)
+            ties = simd.load(counts, 2 * at + LANES, LANES) + simd.where(equal, mass, nothing)
+            simd.store(counts, 2 * at, lows)
+            simd.store(counts, 2 * at + LANES, ties)
+            put(flags, item, simd.bits(within & simd.invert(below | equal)))
+        simd.store(flags, count, simd.splat(np.uint16(0), 4))
+        for four in range(0, count, 4):
+            word = simd.lane(simd.reinterpret(simd.load(flags, four, 4), np.int64), 0)
+            while word:
+                bit, word = simd.lowest_bit(word), word & (word - 1)
+                item, lane = four + (bit >> 4), bit & 15
+                put(hits.cells, n_hits, get(places, item) + lane)
+                put(hits.values, n_hits, get(rows, get(offsets, item) + lane))
                 if len(masses):
-                    put(hits.masses, n_hits, mass)
+                    put(hits.masses, n_hits, get(masses, get(owners, item)))
                 n_hits += 1
     return n_hits, n
+
+
+def least_room(d: int) -> int:
+    """The hits that `scan` must have room for."""
+    return (_BATCH + 5) * LANES + d
 
 
 @inline
@@ -89,24 +118,31 @@ def _ordinal(value: float) -> np.uint64:
 
 
 @kernel
-def add_hits(
-    histogram: Histogram, hits: Hits, slot_of: np.ndarray, ranges: np.ndarray, by_ordinal: bool
-) -> int:
-    """Count the hits inside their slot's (low, high, bins / width), and keep only those.
-
-    Bins of equal counts of floats narrow any window in a few rounds, whatever its values.
-    """
-    n_bins, n_kept, ends = histogram.masses.shape[1], 0, histogram.ends
+def keep_hits(hits: Hits, slot_of: np.ndarray, ranges: np.ndarray) -> int:
+    """Move the hits that are inside their slot's range to the front, and count them."""
+    n_kept = 0
     for hit in range(len(hits.cells)):
         cell, value = get(hits.cells, hit), get(hits.values, hit)
-        slot, mass = get(slot_of, cell), get(hits.masses, hit) if len(hits.masses) else 1
+        slot = get(slot_of, cell)
         put(hits.cells, n_kept, cell)
         put(hits.values, n_kept, value)
         if len(hits.masses):
-            put(hits.masses, n_kept, mass)
+            put(hits.masses, n_kept, get(hits.masses, hit))
         n_kept += (get(ranges, 3 * slot) <= value) & (value <= get(ranges, 3 * slot + 1))
-    for hit in range(n_kept):
-        slot, value = get(slot_of, get(hits.cells, hit)), get(hits.values, hit)
+    return n_kept
+
+
+@kernel
+def add_hits(
+    histogram: Histogram, hits: Hits, slot_of: np.ndarray, ranges: np.ndarray, by_ordinal: bool
+) -> None:
+    """Count hits, all inside their slot's (low, high, bins / width).
+
+    Bins of equal counts of floats narrow any window in a few rounds, whatever its values.
+    """
+    n_bins, ends = histogram.masses.shape[1], histogram.ends
+    for hit in range(len(hits.cells)):
+        slot, value = get(slot_of, get(hits.cells, hit)), np.float64(get(hits.values, hit))
         low = get(ranges, 3 * slot)
         position = (value - low) * get(ranges, 3 * slot + 2)
         if by_ordinal:
@@ -115,9 +151,8 @@ def add_hits(
         at = slot * n_bins + min(np.int64(position), n_bins - 1)
         mass = get(hits.masses, hit) if len(hits.masses) else 1
         put(histogram.masses, at, get(histogram.masses, at) + mass)
-        put(ends, 2 * at, max(get(ends, 2 * at), -value))
-        put(ends, 2 * at + 1, max(get(ends, 2 * at + 1), value))
-    return n_kept
+        both = simd.load(_SIGNS, 0, 2) * value
+        simd.store(ends, 2 * at, simd.maximum(simd.load(ends, 2 * at, 2), both))
 
 
 @kernel

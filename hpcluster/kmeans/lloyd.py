@@ -134,7 +134,7 @@ class Lloyd:
 
     def _digest(self) -> int:
         checksums = self.whole(np.array([zlib.crc32(center) for center in self.centers]))
-        return int.from_bytes(hashlib.blake2b(checksums, digest_size=7).digest())
+        return int.from_bytes(hashlib.blake2b(checksums.data, digest_size=7).digest())
 
     def _least_shift(self) -> float:
         """`tol` times the mean variance of the columns."""

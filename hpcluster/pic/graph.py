@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def _edges(source: Source, group: Group, listed: bool) -> Iterator[Edges]:
 
 
 def _read_edges(source: Source, span: range, listed: bool) -> Edges:
-    rows = source.read(span.start, span.stop)
+    rows: Any = source.read(span.start, span.stop)
     if isinstance(rows, Csr):
         where, second, weights = rows.row_of_entries(), rows.indices, rows.data
     elif not listed:
@@ -108,7 +109,7 @@ def _read_edges(source: Source, span: range, listed: bool) -> Edges:
     weights = weights.astype(np.float64)
     flawed = ~((weights >= 0) & (weights <= LARGEST_VALUE))
     _refuse(flawed, where + span.start, source, "an affinity that is negative, missing or huge")
-    first = rows[:, 0] if listed else where + span.start  # type: ignore[call-overload]
+    first = rows[:, 0] if listed else where + span.start
     return first.astype(np.int64), second.astype(np.int64), weights
 
 

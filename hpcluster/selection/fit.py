@@ -73,7 +73,7 @@ def _fit_best(shard: Shard, options: Options, monitor: Monitor) -> Model:
             return {}
         with monitor.phase("scoring"):
             scores = score_labels(shard, k, metric, stream_key(options.seed, "silhouette"))
-        row = {"k": k, "inertia": model.inertia, **scores}
+        row: State = {"k": k, "inertia": model.inertia, **scores}
         if k == 1 or verdict.favourite([*table, row]) == k:  # only these could be the answer
             row |= {name: getattr(model, name) for name in _MODEL_FIELDS} | model.arrays
             row["notes"] = model.notes

@@ -11,7 +11,7 @@ from hpcluster.kernels.draw import thin
 from hpcluster.kernels.sparse_moves import SLOTS, Clusters, Points
 from hpcluster.kmeans.sparse.search import all_costs, own_costs
 from hpcluster.shard import Block, Shard
-from hpcluster.source import Csr, stack_rows
+from hpcluster.source import Csr, Rows, stack_rows
 
 # Up to this many columns, sparse rows are seeded as dense rows are, and get the same start.
 MOST_DENSE_COLUMNS = 2048
@@ -51,7 +51,7 @@ def _sample(shard: Shard, count: int, key: int) -> tuple[Csr, np.ndarray]:
         Bins.add(bins[:1], own_costs(block.rows, NO_LABELS, origin), block.weights)
         Bins.add(bins[1:], block.weights)
 
-    def keep(block: Block) -> tuple[int, Csr, np.ndarray]:
+    def keep(block: Block) -> tuple[int, Rows, np.ndarray]:
         squares = own_costs(block.rows, NO_LABELS, origin)
         kept, weights = thin(key, block.first, squares, block.weights, *chances)
         return block.first, block.take(kept), weights

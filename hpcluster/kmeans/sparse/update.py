@@ -63,7 +63,8 @@ class SparseMeans(Means):
         given = previous, self._limbs, self._row_format.units, weights, self._metric.unit_centers
         in_parts(
             lambda part: sparse_sums.renew_centers(centers, *given, part),
-            *centers.shape,
+            len(centers),
+            centers.shape[1],
             self._shard.n_threads,
         )
         return centers
