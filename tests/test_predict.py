@@ -86,6 +86,11 @@ def test_without_identifiers_rows_are_numbered(cli, tmp_path):
     assert cli("kmeans", "rows.npy", "--init", "start.npy", "-o", "labels.tsv").returncode == 0
     assert (tmp_path / "labels.tsv").read_text() == "row\tlabel\n0\t0\n1\t1\n2\t0\n"
     assert len(list(tmp_path.iterdir())) == 3
+    cli("kmeans", "rows.npy", "--init", "start.npy", "-o", "labels.parquet")
+    assert pd.read_parquet("labels.parquet").to_dict("list") == {
+        "row": [0, 1, 2],
+        "label": [0, 1, 0],
+    }
 
 
 def test_a_list_of_edges_gets_its_own_labels_and_no_other(cli):

@@ -44,7 +44,8 @@ def view_chart(result: Result) -> Chart:
     draw_rows(axes, points, labels, n_clusters)
     colors = palette(n_clusters)[:-1]
     if n_clusters > _MOST_NUMBERED:
-        axes.scatter(*centers.T, s=min(20, 2 + 4000 / n_clusters), c=INK, marker="+", lw=0.6)
+        size = min(20, 2 + 8000 / n_clusters)
+        axes.scatter(*centers.T, s=size, c=INK, marker="+", lw=0.6, rasterized=n_clusters > 1000)
     else:
         axes.scatter(*centers.T, s=210, c="white", edgecolors=colors, lw=1.8, alpha=0.92, zorder=3)
         for at, center in enumerate(centers):

@@ -46,7 +46,10 @@ def export_labels(result: Path, target: Path, name: Path, listener: Listener) ->
             style = csv.WriteOptions(include_header=False, delimiter=delimiter)
             writer = csv.CSVWriter(sink, first.schema, write_options=style)
         else:
-            writer = parquet.ParquetWriter(sink, first.schema, use_dictionary=["label"])
+            packed = {"row": "DELTA_BINARY_PACKED"} if "row" in first.column_names else None
+            writer = parquet.ParquetWriter(
+                sink, first.schema, use_dictionary=["label"], column_encoding=packed
+            )
         with writer:
             for table in itertools.chain([first], tables):
                 writer.write_table(_without_formulas(table) if delimiter else table)

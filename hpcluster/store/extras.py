@@ -12,7 +12,6 @@ _EXTRAS = {
     "images": "pillow",
     "report": "matplotlib jinja2",
     "tables": "pyarrow clevercsv chardet",
-    "text": "scikit-learn chardet",
 }
 
 

@@ -142,7 +142,6 @@ def test_no_temporary_file_remains(refusal, write, tmp_path):
         ("pyarrow", "tables", "a.csv", "x,y\n1,2\n"),
         ("clevercsv", "tables", "a.csv", "x,y\n1,2\n"),
         ("PIL.Image", "images", "a.png", b"\x89PNG"),
-        ("sklearn.datasets", "text", "a.svm", "1 1:1\n"),
     ],
 )
 def test_a_missing_library_gives_its_install_command(

@@ -18,7 +18,6 @@ from hpcluster.errors import InputError
 from hpcluster.source import Csr, Description
 from hpcluster.store.columns import Schema, is_identifier, renumber, shortened
 from hpcluster.store.converted.stream import Batch, Spool, Stream, encode_ids
-from hpcluster.store.extras import require
 from hpcluster.store.input_options import InputOptions
 from hpcluster.store.text import COMPRESSED_SUFFIXES, open_text
 
@@ -114,9 +113,10 @@ def text_stream(
     if like is not None:
         idf = np.asarray(like.recipe["idf"])
         return corpus.stream(Description(name, columns=like.columns, recipe={"idf": idf}), idf)
-    text = require("sklearn.feature_extraction.text", "text", f"reading raw text ({name})")
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     common = itertools.compress(corpus.numbers, corpus.frequencies >= _MIN_DOCUMENTS)
-    terms = _chosen(sorted(set(common) - text.ENGLISH_STOP_WORDS), name, options)
+    terms = _chosen(sorted(set(common) - ENGLISH_STOP_WORDS), name, options)
     if not terms:
         raise InputError(
             f"the {corpus.n_samples:,} documents of {name} share no word but stop words, so "

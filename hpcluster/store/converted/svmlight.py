@@ -14,7 +14,6 @@ from hpcluster.source import Csr, Description
 from hpcluster.store.columns import Schema, choose, pick_sparse
 from hpcluster.store.converted.stream import BATCH_BYTES, Batch, Spool, Stream
 from hpcluster.store.direct.fields import mask_values
-from hpcluster.store.extras import require
 from hpcluster.store.input_options import InputOptions
 from hpcluster.store.text import open_text
 
@@ -52,7 +51,7 @@ def svmlight_stream(
 
 
 def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:
-    load = require("sklearn.datasets", "text", f"reading svmlight ({path})").load_svmlight_file
+    from sklearn.datasets import load_svmlight_file as load
 
     def parse(lines: list[str]) -> Csr:
         text = io.BytesIO("".join(lines).encode())
