@@ -24,14 +24,28 @@ import numpy as np
 from inputs import Case
 
 N_ITER = 20
-CASES = """
-    blobs:2e6:2:32 blobs:2e6:16:32 blobs:5e5:32:256 blobs:1e5:128:1024
-    fashion:7e4:784:10 fashion:7e4:784:256 fashion:7e4:784:64:uint8
-    blobs:1e6:8:2:float64 blobs:5e5:64:100:float64 blobs:5e4:1000:50 blobs:1e5:16:10000
-    photo:5e5:3:64:uint8 photo:3e5:27:256:uint8 photo:1e5:192:512
-    uniform:2e5:2:10000 uniform:1e6:4:100:float64 uniform:1e6:8:64 uniform:3e5:32:256
-    uniform:1e5:128:256 uniform:5e4:1000:2
-""".split()
+CASES = (
+    "blobs:2e6:2:32",
+    "blobs:2e6:16:32",
+    "blobs:5e5:32:256",
+    "blobs:1e5:128:1024",
+    "fashion:7e4:784:10",
+    "fashion:7e4:784:256",
+    "fashion:7e4:784:64:uint8",
+    "blobs:1e6:8:2:float64",
+    "blobs:5e5:64:100:float64",
+    "blobs:5e4:1000:50",
+    "blobs:1e5:16:10000",
+    "photo:5e5:3:64:uint8",
+    "photo:3e5:27:256:uint8",
+    "photo:1e5:192:512",
+    "uniform:2e5:2:10000",
+    "uniform:1e6:4:100:float64",
+    "uniform:1e6:8:64",
+    "uniform:3e5:32:256",
+    "uniform:1e5:128:256",
+    "uniform:5e4:1000:2",
+)
 PEERS = ("sklearn-lloyd", "sklearn-elkan", "intelex", "faiss", "superkmeans")
 
 Fit = Callable[[np.ndarray, np.ndarray], object]

@@ -25,8 +25,9 @@ from hpcluster.kernels.panel import TRUSTED, Panel, aligned, stage_row
 from hpcluster.kernels.simd import LANES, get, put
 from hpcluster.kernels.words import add_larger, add_products, per_word
 
-ROWS = 2 * LANES if LANES > 8 else LANES  # as many as leave the sums of one STEP in registers
+ROWS = 2 * LANES
 STEP = 8  # centres that meet a tile together
+_ROOMY = LANES > 8  # the processor has registers for a whole step's sums, and not just half
 PRODUCTS, LARGER, SQUARES = 0, 1, 2
 INFINITY, ZERO = np.float32(np.inf), np.float32(0)
 # Lines of `Tile.results`. NEAR bounds the distance to the winner, but for ERROR, the rounding.
@@ -119,6 +120,29 @@ def _term(total: Any, values: Any, word: Any, kind: int) -> Any:
 
 
 @inline
+def _four_terms(
+    sums: Any, values: Any, words: np.ndarray, starts: Any, word: int, kind: int
+) -> Any:
+    return (
+        _term(sums[0], values, get(words, starts[0] + word), kind),
+        _term(sums[1], values, get(words, starts[1] + word), kind),
+        _term(sums[2], values, get(words, starts[2] + word), kind),
+        _term(sums[3], values, get(words, starts[3] + word), kind),
+    )
+
+
+@inline
+def _four_starts(words: np.ndarray, candidates: np.ndarray, first: int) -> Any:
+    width = words.shape[1]
+    return (
+        get(candidates, first) * width,
+        get(candidates, first + 1) * width,
+        get(candidates, first + 2) * width,
+        get(candidates, first + 3) * width,
+    )
+
+
+@inline
 def step_sums(
     columns: np.ndarray,
     at: int,
@@ -133,26 +157,20 @@ def step_sums(
 
     Meanwhile, as many bytes as the tile has are fetched from the address `ahead`.
     """
-    width = words.shape[1]
-    c0, c1 = get(candidates, first) * width, get(candidates, first + 1) * width
-    c2, c3 = get(candidates, first + 2) * width, get(candidates, first + 3) * width
-    c4, c5 = get(candidates, first + 4) * width, get(candidates, first + 5) * width
-    c6, c7 = get(candidates, first + 6) * width, get(candidates, first + 7) * width
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = simd.zeros(columns, ROWS)
+    early, late = _four_starts(words, candidates, first), _four_starts(words, candidates, first + 4)
+    zero = simd.zeros(columns, ROWS)
+    low = high = zero, zero, zero, zero
     for word in range(n_words):
         simd.prefetch_at(ahead + word * 4 * ROWS)
-        if ROWS > 16:
-            simd.prefetch_at(ahead + word * 4 * ROWS + 64)
         values = simd.load(columns, at + word * ROWS, ROWS)
-        s0 = _term(s0, values, get(words, c0 + word), kind)
-        s1 = _term(s1, values, get(words, c1 + word), kind)
-        s2 = _term(s2, values, get(words, c2 + word), kind)
-        s3 = _term(s3, values, get(words, c3 + word), kind)
-        s4 = _term(s4, values, get(words, c4 + word), kind)
-        s5 = _term(s5, values, get(words, c5 + word), kind)
-        s6 = _term(s6, values, get(words, c6 + word), kind)
-        s7 = _term(s7, values, get(words, c7 + word), kind)
-    return s0, s1, s2, s3, s4, s5, s6, s7
+        low = _four_terms(low, values, words, early, word, kind)
+        if _ROOMY:
+            simd.prefetch_at(ahead + word * 4 * ROWS + 64)
+            high = _four_terms(high, values, words, late, word, kind)
+    for word in range(0 if _ROOMY else n_words):
+        values = simd.load(columns, at + word * ROWS, ROWS)
+        high = _four_terms(high, values, words, late, word, kind)
+    return low + high
 
 
 @inline
