@@ -1,0 +1,37 @@
+"""Draw the ratios that lloyd.py saved with --json.
+
+python benchmarks/plot.py one-core.json two-cores.json -o docs/pictures/lloyd.png
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from lloyd import PEERS
+from matplotlib.figure import Figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", type=Path, nargs=2)
+    parser.add_argument("-o", type=Path, required=True)
+    args = parser.parse_args()
+    figure = Figure(figsize=(8, 6.5), layout="constrained")
+    axes = figure.subplots()
+    names = "one thread", "two ranks against two threads"
+    for path, name, marker in zip(args.tables, names, "oD", strict=True):
+        table = json.loads(path.read_text())
+        ratios = [min(times[it] for it in PEERS) / times["hpcluster"] for times in table.values()]
+        axes.plot(ratios, list(table), marker, label=name)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlim=(0, None), xlabel="Time of the fastest peer ÷ ours, for twenty iterations")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.savefig(args.o, dpi=110)
+
+
+if __name__ == "__main__":
+    main()
