@@ -9,6 +9,7 @@ import contextlib
 import errno
 import hashlib
 import io
+import itertools
 import os
 import pkgutil
 import random
@@ -109,7 +110,9 @@ def kill_trials(count, commands=COMMANDS, n_rows=1_500_000, environment=None, se
     np.save("in.npy", Workload(n_rows, 5, 8, noise=0.1).read(0, n_rows))
     assert quietly([*KMEANS, "-o", "model.h5"])[0] == 0
     chance, outcomes, result, known = random.Random(seed), Counter(), Path("r.h5"), {}
-    for trial in range(count):
+    for trial in itertools.count():
+        if outcomes.total() == count:
+            return outcomes
         words = [*commands[trial % len(commands)], "-o", "r.h5", *RESUMABLE]
         if tuple(words) not in known:
             assert quietly(words)[0] == 0
@@ -124,11 +127,13 @@ def kill_trials(count, commands=COMMANDS, n_rows=1_500_000, environment=None, se
             time.sleep(chance.uniform(0, 1.5))
         else:
             job.wait_for("read ")
-            time.sleep(chance.uniform(0, 1.5 * seconds))
+            time.sleep(chance.uniform(0, 1.2 * seconds))
         job.signal(chance.randrange(n_ranks), signal.SIGKILL)
         status = job.end()
         finished = result.read_bytes() != EARLIER
         assert bits(result) == expected if finished else status != 0, job.said
+        if status == 0:  # the kill came too late to count
+            continue
         resumes = Path("r.h5.checkpoint").exists()
         outcomes["finished" if finished else "resumed" if resumes else "began again"] += 1
         result.write_bytes(EARLIER)
@@ -140,7 +145,6 @@ def kill_trials(count, commands=COMMANDS, n_rows=1_500_000, environment=None, se
         assert status == 0 and ("resuming" in said) == resumes, said
         assert bits(result) == expected
         assert sorted(os.listdir()) == ["in.npy", "model.h5", "r.h5"]  # noqa: PTH208
-    return outcomes
 
 
 # Each kind of write: the function that begins it, and the options that lead there.
