@@ -112,11 +112,13 @@ class AdaptiveRules:
 
         def denser(extra: Progress, factor: float) -> Progress:
             level = math.log(factor / scale)
-            return extra.keeping(self.group.on_root(lambda: _excess(extra.mixture, known) > level))
+            return extra.dropping(
+                self.group.on_root(lambda: _excess(extra.mixture, known) <= level)
+            )
 
         extra = rules._refine(rules.merge(rules.adjust(denser(rules.divide(), 1.5))))
         extra = denser(extra, 2.0)
-        extra = extra.keeping(self.group.on_root(lambda: _stands_alone(extra, known)))
+        extra = extra.dropping(~self.group.on_root(lambda: _stands_alone(extra, known)))
         extra.mixture = replace(extra.mixture, offsets=extra.mixture.offsets + math.log(scale))
         extra.pieces.counts *= scale
         extra.pieces.scatters *= scale
@@ -139,7 +141,7 @@ class AdaptiveRules:
             stray = loose & (sizes < min(_FEW_ROWS, self.sample.total / 100))
             return np.asarray(~stray & ((sizes >= _WELL_SAMPLED) | (self.rate > 0.25)))
 
-        return progress.keeping(self.group.on_root(worth_keeping))
+        return progress.dropping(~self.group.on_root(worth_keeping))
 
     def _assign(self, progress: Progress, overlap: bool) -> Assignment:
         found = assign(self.sample.shard, _whole_block, UNIT, progress.mixture, REACH, overlap)

@@ -145,7 +145,7 @@ def _model(shard: Shard, options: Options, space: Space, progress: Progress, tal
     shard.map(lambda block: np.take(numbers, block.labels, out=block.labels, mode="wrap").size)
     clusters = progress.mixture.clusters
     progress.mixture.clusters = numbers[clusters]
-    progress = progress.keeping((clusters < 0) | (numbers[clusters] >= 0))
+    progress = progress.dropping((clusters >= 0) & (numbers[clusters] < 0))
 
     blocks, shapes, units = progress.blocks, _shapes(progress), space.units
     arrays = {
@@ -184,7 +184,7 @@ def _model(shard: Shard, options: Options, space: Space, progress: Progress, tal
         tally.centers[order],
         sizes,
         tally.inertia,
-        n_iter=1,
+        n_iter=blocks.depth(),
         converged=True,
         attributes=attributes,
         arrays={f"clubs/{name}": values for name, values in arrays.items()},

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.clubs.pieces import Pieces, diagonals
+from hpcluster.clubs.pieces import Pieces, diagonal_matrices, diagonals
 from hpcluster.kernels import clubs_assign
 from hpcluster.shard import Block, Shard
 
 REACH = 6.0  # a piece whose log density is further below the highest gets no share
+_RIDGE = 2e-6
 
 
 class Shares(NamedTuple):
@@ -146,6 +147,8 @@ def assign(
     shifts = totals / np.maximum(counts, 1e-9)[:, None]
     scatters = np.where(np.tri(r, dtype=bool), products, products.transpose(0, 2, 1))
     scatters -= totals[:, :, None] * shifts[:, None, :]
+    # A ridge above the sums' rounding keeps the scatter of a collapsing piece positive definite.
+    scatters += diagonal_matrices(_RIDGE * (counts[:, None] + diagonals(products)))
     scatters /= scales[:, :, None] * scales[:, None, :]
     pieces = Pieces(np.arange(k), counts.copy(), mixture.means + shifts / scales, scatters)
     overlaps = overlaps + overlaps.T - np.diag(np.diag(overlaps))

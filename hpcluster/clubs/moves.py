@@ -33,7 +33,7 @@ def merge_and_drop(
     as one Gaussian than as two, although the whole is better.
     """
     pieces, least = found.pieces, frame.least_variance
-    counts, numbers, typical = pieces.counts, pieces.numbers, pieces.typical_variance(least)
+    counts, typical = pieces.counts, pieces.typical_variance(least)
     shapes = fit_shapes(pieces, typical, least)
     first, second = _candidates(pieces, found.overlaps[:-1, :-1], typical)
     unions = pieces.merged(first, second)
@@ -48,7 +48,7 @@ def merge_and_drop(
     history.add(DROPPED, -1, pieces.numbers[dropped], gain)
     hosts = np.arange(len(pieces))
     hosts[dropped] = -1
-    taken, made = np.zeros(len(pieces)), []
+    taken, made = np.zeros((2, len(pieces)))
     for pair in np.argsort(-gains, kind="stable")[: int((gains > 0).sum())]:
         host, guest = first[pair], second[pair]
         free = hosts[host] == host and hosts[guest] == guest and not taken[guest]
@@ -58,9 +58,8 @@ def merge_and_drop(
         if free and roomy and gains[pair] >= min(best[host], best[guest]):
             hosts[guest] = host
             taken[host] += counts[guest]
-            made.append(pair)
-    history.add(MERGED, numbers[first[made]], numbers[second[made]], gains[made])
-    return _gathered(pieces, hosts), found.noise + float(counts[dropped].sum())
+            made[[host, guest]] = gains[pair]
+    return _gathered(pieces, hosts, made, history), found.noise + float(counts[dropped].sum())
 
 
 def pool(found: Assignment, frame: Frame, history: History) -> Pieces:
@@ -72,10 +71,9 @@ def pool(found: Assignment, frame: Frame, history: History) -> Pieces:
     tied = overlaps > 0.2 * np.minimum.outer(pieces.counts, pieces.counts)
     hosts, earlier = np.arange(len(pieces)), np.full(1, -1)
     while not np.array_equal(hosts, earlier):
-        earlier, hosts = (
-            hosts,
-            np.minimum(hosts, np.where(tied, hosts, len(hosts)).min(axis=1, initial=len(hosts))),
-        )
+        earlier = hosts
+        hosts = np.where(tied, hosts, hosts[:, None]).min(axis=1, initial=len(hosts))
+        hosts = np.minimum(hosts, earlier)
         hosts = hosts[hosts]
     firsts, knots = np.unique(hosts, return_inverse=True)
     typical = pieces.typical_variance(least)
@@ -86,16 +84,19 @@ def pool(found: Assignment, frame: Frame, history: History) -> Pieces:
     largest = np.zeros(len(firsts))
     np.maximum.at(largest, knots, pieces.counts)
     gains += _LEAST_GAIN * (np.bincount(knots, pieces.counts) - largest) / 2
-    guests = (gains[knots] > 0) & (hosts != np.arange(len(pieces)))
-    history.add(MERGED, pieces.numbers[hosts[guests]], pieces.numbers[guests], gains[knots[guests]])
-    return _gathered(pieces, np.where(guests, hosts, np.arange(len(pieces))))
+    hosts = np.where(gains[knots] > 0, hosts, np.arange(len(pieces)))
+    return _gathered(pieces, hosts, gains[knots], history)
 
 
-def _gathered(pieces: Pieces, hosts: np.ndarray) -> Pieces:
-    """Each piece merged into its host, or left out if that is -1."""
+def _gathered(pieces: Pieces, hosts: np.ndarray, gains: np.ndarray, history: History) -> Pieces:
+    """Each piece merged into its host, or left out if that is -1. The oldest number lives on."""
     kept, groups = np.unique(np.append(hosts, -1), return_inverse=True)
-    merged = pieces.pooled(groups[:-1] - 1, len(kept) - 1)
-    merged.numbers = pieces.numbers[kept[1:]]
+    groups, merged = groups[:-1], pieces.pooled(groups[:-1] - 1, len(kept) - 1)
+    oldest = np.full(len(kept), np.iinfo(np.int64).max)
+    np.minimum.at(oldest, groups, pieces.numbers)
+    ended = (hosts >= 0) & (oldest[groups] != pieces.numbers)
+    history.add(MERGED, oldest[groups[ended]], pieces.numbers[ended], gains[ended])
+    merged.numbers = oldest[1:]
     return merged
 
 

@@ -15,7 +15,7 @@ from hpcluster.clubs.pieces import Pieces, diagonal_matrices
 from hpcluster.clubs.progress import Progress
 from hpcluster.clubs.sample import Draw, Sample
 from hpcluster.clubs.space import Space
-from hpcluster.clubs.tree import DROPPED, MERGED, History
+from hpcluster.clubs.tree import MERGED, History
 from hpcluster.shard import Block, Shard
 
 _COVERED = 0.999  # of a Gaussian, by its ellipsoid
@@ -41,8 +41,7 @@ class PaperRules:
         cores = self._core_counts(progress, widths * _CORE / 2)
         self.shard.drop_state("block")
         noise = self.group.on_root(lambda: _noise_blocks(leaves.counts, widths, cores))
-        progress.history.add(DROPPED, -1, leaves.numbers[noise])
-        progress = progress.keeping(~noise)
+        progress = progress.dropping(noise)
 
         def points(block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for places, rows, found in points_in(block, self.rows.space):
@@ -50,9 +49,8 @@ class PaperRules:
 
         pieces = assign(self.shard, points, self.rows.unit, progress.mixture, 0.0, False).pieces
         pieces.numbers = progress.pieces.numbers
-        progress.history.add(DROPPED, -1, pieces.numbers[pieces.counts <= 0])
         progress.pieces = pieces
-        return progress.keeping(pieces.counts > 0)
+        return progress.dropping(pieces.counts <= 0)
 
     def merge(self, progress: Progress) -> Progress:
         history, pieces = self.group.on_root(lambda: _merge(progress.pieces, progress.history))

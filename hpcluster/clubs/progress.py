@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.sample import Draw
-from hpcluster.clubs.tree import Blocks, History
+from hpcluster.clubs.tree import DROPPED, Blocks, History
 
 
 @dataclass
@@ -22,8 +22,13 @@ class Progress:
     pieces: Pieces
     mixture: Mixture
 
-    def keeping(self, chosen: np.ndarray) -> Progress:
-        return Progress(self.blocks, self.history, self.pieces[chosen], self.mixture.subset(chosen))
+    def dropping(self, unwanted: np.ndarray) -> Progress:
+        """Without these pieces, whose rows go to the noise."""
+        history = replace(self.history)
+        history.add(DROPPED, -1, self.pieces.numbers[unwanted])
+        return Progress(
+            self.blocks, history, self.pieces[~unwanted], self.mixture.subset(~unwanted)
+        )
 
     def joined_by(self, extra: Progress) -> Progress:
         """With the pieces of a second search, whose tree of blocks gets a root of its own."""

@@ -15,6 +15,7 @@ from hpcluster.shard import Block
 from hpcluster.source import Csr, Rows, densify
 
 MOST_AXES = 32
+_NARROWEST = 1e-80  # of the widest column; a narrower one counts as constant
 _BATCH_VALUES = 1 << 18
 _STEPS = 2.0**17  # of the widest column; products of such integers add exactly in float64
 
@@ -82,7 +83,7 @@ def find_space(rows: Sample, is_everything: bool) -> Space:
     """
     low, high = fence(rows)
     origin, width = (low + high) / 2, high - low
-    varying = np.flatnonzero(width > 0)
+    varying = np.flatnonzero(width > _NARROWEST * width.max())
     scale = math.ldexp(1.0, -max(math.frexp(width.max())[1], -1000))
     no_axes = np.empty((0, 0))
     if len(varying) <= 1:

@@ -65,6 +65,14 @@ class Blocks:
         both._extend(replace(other, parent=parent, first_child=first_child))
         return both
 
+    def depth(self) -> int:
+        """The number of levels, the root's included."""
+        level, count = np.flatnonzero(self.axis < 0), 0
+        while len(level):
+            level, count = self.parent[level], count + 1
+            level = level[level >= 0]
+        return count
+
     def route(self, points: np.ndarray, blocks: np.ndarray) -> None:
         """Move each point's entry in `blocks` down to its leaf."""
         clubs_blocks.route(points, self.axis, self.first_child, self.limit, blocks)

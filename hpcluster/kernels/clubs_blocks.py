@@ -167,7 +167,7 @@ def read_histograms(
             count = histograms[which, at]
             below[at + 1], sums[at + 1] = below[at] + count, sums[at] + count * at
             squares += count * at * at
-        total = below[n_bins]
+        total = float(below[n_bins])
         cores[which, 0], cores[which, 1], cores[which, 2] = 0, n_bins, total
         if total <= 0:
             continue
@@ -195,9 +195,8 @@ def read_histograms(
                 if below[at + window] - below[at] > inside:
                     start, inside = at, below[at + window] - below[at]
             even, outside = total * window / n_bins, total - inside + 1e-9
-            strength = inside * math.log(inside / even) + outside * math.log(
-                outside / (total - even)
-            )
+            strength = inside * math.log(inside / even)
+            strength += outside * math.log(outside / (total - even))
             if strength > strongest:  # the log likelihood ratio against an even spread
                 strongest = strength
                 cores[which, 0], cores[which, 1], cores[which, 2] = start, window, inside

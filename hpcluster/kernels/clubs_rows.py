@@ -12,6 +12,7 @@ from hpcluster.kernels.distance import EUCLIDEAN, cost
 from hpcluster.kernels.sums import add_to_bins
 
 WIDTH = 8
+_FARTHEST = 1e40  # a stray value is held here, so that its square cannot overflow
 _GROUP = 4  # rows projected at once, to hide the latency of the additions
 
 
@@ -21,11 +22,11 @@ def select(rows: np.ndarray, columns: np.ndarray, scale: float, points: np.ndarr
     if len(columns) == rows.shape[1]:
         values, scaled = rows.reshape(-1), points.reshape(-1)
         for at in range(len(values)):
-            scaled[at] = values[at] * scale
+            scaled[at] = min(max(values[at] * scale, -_FARTHEST), _FARTHEST)
         return
     for row in range(len(rows)):
         for axis in range(len(columns)):
-            points[row, axis] = rows[row, columns[axis]] * scale
+            points[row, axis] = min(max(rows[row, columns[axis]] * scale, -_FARTHEST), _FARTHEST)
 
 
 @kernel

@@ -1,0 +1,120 @@
+"""How well CLUBS|| finds known clusters. Prints the tables of docs/clubs.md.
+
+python benchmarks/clubs_quality.py generated --seed 5000
+python benchmarks/clubs_quality.py hard compact --seed 5000
+python benchmarks/clubs_quality.py battery --data ../shared/data
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from collections import defaultdict
+from pathlib import Path
+
+import mixtures
+import numpy as np
+from sklearn.cluster import HDBSCAN
+from sklearn.metrics import adjusted_rand_score
+
+from hpcluster import CLUBS
+
+RULES = "adaptive", "paper"
+
+
+def labels_of(rows: np.ndarray, rules: str = "adaptive") -> np.ndarray:
+    return CLUBS(rules=rules).fit_predict(rows)
+
+
+def line(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    line(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def generated(args: argparse.Namespace) -> None:
+    """The gap is the ARI of the classifier that knows the parameters, less ours."""
+    header("Data", "Rules", "Exact k", "Mean gap", "Largest gap")
+    families = (
+        (mixtures.workload, (2, 4, 8, 16), (2, 4, 8, 16, 32)),
+        (mixtures.rotated, (2, 4, 8, 16, 32), (3, 10, 30)),
+    )
+    for make, widths, counts in families:
+        found = defaultdict(list)
+        cases = itertools.product(widths, counts, (0, 0.1), (20_000, 200_000))
+        for seed, (d, k, noise, n) in enumerate(cases, args.seed):
+            truth = make(n, d, k, noise, seed)
+            best = adjusted_rand_score(truth.labels, truth.best_labels())
+            for rules in RULES:
+                labels = labels_of(truth.rows, rules)
+                gap = best - adjusted_rand_score(truth.labels, labels)
+                found[rules].append((labels.max() + 1 == k, gap))
+        for rules, runs in found.items():
+            exact, gaps = np.transpose(runs)
+            share = f"{exact.sum():.0f} of {len(runs)}"
+            line(make.__name__, rules, share, f"{gaps.mean():.4f}", f"{gaps.max():.4f}")
+
+
+def hard(args: argparse.Namespace) -> None:
+    header("400 of 4 million rows", "Clusters found (9)", "Its rows found", "Other rows in it")
+    for seed, (d, noise) in enumerate(itertools.product((2, 8, 16), (0, 0.1)), args.seed):
+        rows, speck = mixtures.with_speck(4_000_000, d, 8, noise, seed)
+        labels = labels_of(rows)
+        own = (labels[speck] == labels.max()).sum()
+        line(
+            f"d = {d}, noise {noise:.0%}",
+            labels.max() + 1,
+            own,
+            (labels == labels.max()).sum() - own,
+        )
+    header("10% noise", "Clusters found", "Noise labelled -1", "Other rows labelled -1")
+    for seed, (d, k) in enumerate(itertools.product((100, 1000), (2, 32)), args.seed):
+        truth = mixtures.workload(10_000_000 // d, d, k, 0.1, seed)
+        labels, noise = labels_of(truth.rows), truth.labels < 0
+        shares = (f"{(labels[part] < 0).mean():.2%}" for part in (noise, ~noise))
+        line(f"d = {d}, k = {k}", labels.max() + 1, *shares)
+
+
+def compact(args: argparse.Namespace) -> None:
+    header("Set", "Exact k", "Mean ARI")
+    found = defaultdict(list)
+    for seed in range(args.seed, args.seed + 10):
+        for name, clusters in mixtures.compact_sets(seed):
+            truth = np.repeat(np.arange(len(clusters)), list(map(len, clusters)))
+            labels = labels_of(np.vstack(clusters))
+            found[name].append((labels.max() == truth.max(), adjusted_rand_score(truth, labels)))
+    for name, runs in (*found.items(), ("all", list(itertools.chain(*found.values())))):
+        exact, scores = np.transpose(runs)
+        line(name, f"{exact.sum():.0f} of {len(runs)}", f"{scores.mean():.3f}")
+
+
+def battery(args: argparse.Namespace) -> None:
+    """Clusters found, and the ARI with the noise as one more class."""
+    header("Set", "Rows × columns", "k", "Default", "Paper's rules", "HDBSCAN")
+    for path in sorted((args.data / "battery").glob("*/*.data.gz")):
+        rows = np.loadtxt(path, ndmin=2)
+        truth = np.loadtxt(path.with_name(path.name.replace("data", "labels0")), int)
+        results = [labels_of(rows, rules) for rules in RULES]
+        results.append(HDBSCAN(copy=True).fit_predict(rows))
+        cells = [f"{it.max() + 1}, {adjusted_rand_score(truth, it):.3f}" for it in results]
+        name = f"{path.parent.name}/{path.name.split('.')[0]}"
+        line(name, f"{len(rows):,} × {rows.shape[1]}", truth.max(), *cells)
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (generated, hard, compact, battery)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--seed", type=int, default=0, help="of the first generated set")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    args = parser.parse_args()
+    for name in args.tables:
+        tables[name](args)
+
+
+if __name__ == "__main__":
+    main()
