@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -28,6 +29,12 @@ def run(words: list[str], timeout: float = 3600) -> dict:
     if status:
         raise SystemExit(f"{' '.join(words)} failed")
     return json.loads(printed) | {"peak": usage.ru_maxrss * 1024}
+
+
+def apart(function, *arguments):
+    """Call it in a process of its own, since a command's `peak` is at least this one's."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def generate(path: Path, rows: int, dims: int, clusters: int = 32, noise: float = 0.1) -> None:

@@ -41,7 +41,7 @@ def main() -> None:
         path, result = Path(folder, "in.h5"), Path(folder, "out.h5")
         for case in given.cases:
             n, d, k = (int(float(word)) for word in case.split(":")[:3])
-            write(path, n, d, k, case.endswith("sparse"))
+            jobs.apart(write, path, n, d, k, case.endswith("sparse"))
             words = "kmeans", path, "-k", k, "--init", "random", "--max-iter", 10, "--tol", 0
             words += "-o", result, "--overwrite", "--no-sample", "--json", "--quiet", "--split"
             cells, digests = [], set()

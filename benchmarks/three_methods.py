@@ -24,6 +24,17 @@ from hpcluster import PowerIterationClustering
 SHAPES = "fcps/atom fcps/chainlink wut/circles sipu/jain sipu/spiral"
 
 
+def agreement(path: Path, result: Path) -> float:
+    with h5py.File(path) as given, h5py.File(result) as found:
+        truth, labels = given["labels"][()], found["labels"][()]
+    return adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
+
+
+def write_moons(path: Path) -> None:
+    with h5py.File(path, "w") as file:
+        file["data"], file["labels"] = make_moons(10**7, noise=0.05, random_state=0)
+
+
 def run(path: Path, words: tuple[object, ...], ranks: int) -> tuple[float, str]:
     """The least seconds of two runs, and the rest of a line."""
     result = path.with_name("out.h5")
@@ -31,9 +42,7 @@ def run(path: Path, words: tuple[object, ...], ranks: int) -> tuple[float, str]:
     runs = [
         jobs.run([*command, "--threads=1", "--overwrite", "--json", "--quiet"]) for _ in range(2)
     ]
-    with h5py.File(path) as given, h5py.File(result) as found:
-        truth, labels = given["labels"][()], found["labels"][()]
-    score = adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
+    score = jobs.apart(agreement, path, result)
     seconds = min(facts["seconds"]["total"] for facts in runs)
     return seconds, f"{seconds:6.2f} s, {runs[1]['peak'] >> 20:5} MB, index {score:.3f}"
 
@@ -61,8 +70,7 @@ def shapes(folder: Path, data: Path) -> None:
         fits = (PowerIterationClustering(len(set(truth)), random_state=seed) for seed in range(10))
         scores = [adjusted_rand_score(truth, model.fit_predict(rows)) for model in fits]
         print(f"{name:15} least index of ten seeds {min(scores):.3f}", flush=True)
-    with h5py.File(path := folder / "moons.h5", "w") as file:
-        file["data"], file["labels"] = make_moons(10**7, noise=0.05, random_state=0)
+    jobs.apart(write_moons, path := folder / "moons.h5")
     print("10,000,000 points of two moons:", run(path, ("pic", "-k", 2), 1)[1])
 
 

@@ -59,7 +59,7 @@ def test_public_shapes(shared_data, name):
 
 def test_sparse_points():
     rows, truth = topics(2000, 3000, 4)
-    labels = PowerIterationClustering(4, metric="cosine", n_landmarks=60).fit_predict(rows)
+    labels = PowerIterationClustering(4, metric="cosine").fit_predict(rows)
     assert adjusted_rand_score(truth, labels) > 0.95
 
 

@@ -110,6 +110,19 @@ def test_the_grid_is_refused():
         KMeans(2, search="grid").fit(topics(20, 100, 2)[0])
 
 
+def test_streamed_sparse_rows_give_the_same_bits(cli, tmp_path):
+    rows, _ = topics(40_000, 5000, 6)
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        group = file.create_group("data")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": rows.shape})
+        group["data"], group["indices"], group["indptr"] = rows.data, rows.indices, rows.indptr
+    done = cli("kmeans", "in.h5", "-k", 6, "--metric", "cosine", "--memory", "2M", "-o", "r.h5")
+    assert "streamed" in done.stderr
+    expected = KMeans(6, metric="cosine", random_state=0).fit(rows)
+    assert np.array_equal(KMeans.load(tmp_path / "r.h5").labels_, expected.labels_)
+    assert np.array_equal(KMeans.load(tmp_path / "r.h5").cluster_centers_, expected.cluster_centers_)
+
+
 def test_news_articles(cli, shared_data, tmp_path):
     path = shared_data / "text" / "bbc.jsonl"
     truth = [json.loads(line)["label"] for line in path.read_text().splitlines()]

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="n_landmarks",
         type=count,
         metavar="M",
-        help="more follow finer shapes (default: 400, or 12 for each cluster if that is more)",
+        help="more follow finer shapes (default: up to 400, or 12 for each of many clusters)",
     )
     add(
         "--metric",

@@ -27,7 +27,7 @@ class PowerIterationClustering(Clusterer):
         X holds points, which are linked through landmarks; or it is an (n, n) matrix of
         affinities, usually sparse, and `predict` takes affinities to those n nodes.
     n_landmarks : int, optional
-        More follow finer shapes. By default 400, or 12 for each cluster if that is more.
+        More follow finer shapes. By default up to 400, or 12 for each of many clusters.
     metric : {"euclidean", "cosine"}
     max_iter : int
         The most steps of the walk.

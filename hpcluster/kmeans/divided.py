@@ -30,7 +30,7 @@ _BATCH_ROWS = 1 << 20  # offers compared in one message
 _FEW_VALUES = 1 << 20  # in all centres; fewer are not worth dividing
 # What an iteration spends on a value of a row that a team shares, and on the row itself, in units
 # of what every rank spends on a value of an undivided centre. See benchmarks/split.py.
-_DENSE_VALUE, _SPARSE_VALUE, _ROW = 0.25, 1.0, 8.0
+_DENSE_VALUE, _SPARSE_VALUE, _ROW = 0.18, 1.0, 8.0
 
 
 def open_lloyd(shard: Shard, options: Options, centers: np.ndarray) -> Lloyd:

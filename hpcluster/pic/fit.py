@@ -12,6 +12,7 @@ from hpcluster.kernels import graphs
 from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
 from hpcluster.kmeans.nearest import own_costs
 from hpcluster.kmeans.rules import means_of_labels
+from hpcluster.memory.limits import find_budget, size_text
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
 from hpcluster.monitor import Monitor, State
@@ -20,7 +21,7 @@ from hpcluster.parallel import Group
 from hpcluster.pic import graph
 from hpcluster.pic.labeling import block_labeler
 from hpcluster.pic.landmarks import Landmarks, link_landmarks, place_landmarks
-from hpcluster.pic.power import slow_modes
+from hpcluster.pic.power import block_width, slow_modes
 from hpcluster.preparation import to_unit_length
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
@@ -32,12 +33,19 @@ class TooFewNodes(InputError):
         super().__init__(f"{finding}, fewer than the {k} clusters asked for; choose fewer")
         self.n_nodes = n_nodes
 
+_MOST_CLUSTERS, _MOST_LANDMARKS = 2000, 50_000
+
 
 def check_options(options: Options) -> None:
     if options.metric not in ("euclidean", "cosine"):
         raise InputError(f"metric={options.metric!r} is for k-means; choose euclidean or cosine")
     if options.affinity != "landmarks" and (options.metric, options.scale) != ("euclidean", "none"):
         raise InputError("a metric and a scale apply to points, not to a graph; leave them out")
+    if options.n_clusters > _MOST_CLUSTERS or (options.n_landmarks or 0) > _MOST_LANDMARKS:
+        raise InputError(
+            f"power iteration takes up to {_MOST_CLUSTERS:,} clusters and {_MOST_LANDMARKS:,} "
+            "landmarks; choose fewer, or use k-means"
+        )
     if options.n_landmarks is not None and options.n_landmarks < options.n_clusters:
         raise InputError(
             f"{options.n_landmarks} landmarks cannot make {options.n_clusters} clusters; "
@@ -61,6 +69,7 @@ def fit_pic(shard: Shard, options: Options, monitor: Monitor | None = None) -> M
             multiply = functools.partial(graphs.multiply, links)
             weights = degrees = multiply(np.ones((len(marks.points), 1)))[:, 0]
         else:
+            _check_room(shard, k)
             multiply, weights = functools.partial(graph.multiply, shard), None
             degrees = multiply(np.ones((shard.n_samples, 1)))[:, 0] * graph.well_connected(shard, k)
     if (n_linked := int(np.count_nonzero(degrees))) < k:
@@ -86,6 +95,17 @@ def fit_pic(shard: Shard, options: Options, monitor: Monitor | None = None) -> M
             "unrelated ones; consider a larger k"
         )
     return model
+
+
+def _check_room(shard: Shard, k: int) -> None:
+    """Collective. Every rank holds several blocks of vectors over all of a graph's nodes."""
+    need, have = 56 * shard.n_samples * block_width(k), find_budget(shard.group).ceiling
+    if need > have:
+        raise InputError(
+            f"n_clusters={k}: the vectors over {shard.n_samples:,} nodes need about "
+            f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "
+            "choose a smaller k, or fewer ranks on each node"
+        )
 
 
 def _landmark_graph(

@@ -29,6 +29,7 @@ _CANDIDATES = 24  # a row's ties are among this many neighbours of its nearest l
 _TIES = 8  # fewer let the graph of a small input fall apart
 _SHARPNESS = 8.0  # with lengths measured by a landmark's distance to the last of its own ties
 _ROWS_PER_LANDMARK = 2500  # more add nothing to the links
+_FEW_COLUMNS = 32
 _AT_ONCE = 1 << 13  # rows
 
 
@@ -40,7 +41,11 @@ class Landmarks(NamedTuple):
 
 def place_landmarks(shard: Shard, options: Options, monitor: Monitor) -> Landmarks:
     """Collective. There are fewer than were asked for only if the distinct rows are fewer."""
-    count = min(options.n_landmarks or max(400, 12 * options.n_clusters), shard.survey.n_weighted)
+    k, n = options.n_clusters, shard.survey.n_weighted
+    count = max(400, 12 * k)
+    if shard.n_features > _FEW_COLUMNS:  # a landmark of a row or two is then cut off from all
+        count = min(count, max(n // 16, 4 * k))
+    count = min(options.n_landmarks or count, n)
     rough = dataclasses.replace(options, n_clusters=count, max_iter=2, n_init=1)
     try:
         model = fit_kmeans(shard, rough, Monitor(Listener(), monitor.journal), "pic/landmarks/fit")

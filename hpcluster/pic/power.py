@@ -23,6 +23,11 @@ _SETTLED = 0.01  # residual, as a share of the gap
 _ROUNDING = 1e-11
 
 
+def block_width(k: int) -> int:
+    """The spare vectors widen the gap that the k modes have to stand out by."""
+    return k + max(6, k // 2)
+
+
 def slow_modes(
     multiply: Callable[[np.ndarray], np.ndarray],
     degrees: np.ndarray,
@@ -38,7 +43,7 @@ def slow_modes(
     """
     used = degrees > 0
     factors = np.where(used, 1 / np.sqrt(np.where(used, degrees, 1)), 0)[:, None]
-    width = min(int(used.sum()), k + max(6, k // 2))
+    width = min(int(used.sum()), block_width(k))
 
     def step(vectors: np.ndarray) -> np.ndarray:
         return multiply(vectors * factors) * factors

@@ -16,6 +16,7 @@ from hpcluster.shard import Shard
 from hpcluster.source import Csr, Rows
 from hpcluster.threads import in_parts
 
+MOST_VALUES = 1 << 24  # in a sample, unless it would be left with very few rows
 _EXACT_ROWS = 8000
 _EXACT_EFFORT = 1 << 29  # rows² × values in a row
 _REFERENCES = 3000  # rows that distances are measured to; a half of them are scored
@@ -33,9 +34,10 @@ def silhouette(
     n, source = shard.n_samples, shard.source
     width = source.n_nonzero / source.n_samples if shard.sparse else shard.n_features
     quotas, scored = sizes, sizes
-    if n > _REFERENCES and (n > _EXACT_ROWS or n * n * width > _EXACT_EFFORT):
-        shares = np.ceil(weights * (_REFERENCES / weights.sum())).astype(np.int64)
-        quotas = np.maximum(shares, _LEAST_REFERENCES)
+    count = min(_REFERENCES, max(256, int(MOST_VALUES / max(width, 1))))
+    if n > count and (n > _EXACT_ROWS or n * n * width > _EXACT_EFFORT):
+        shares = np.ceil(weights * (count / weights.sum())).astype(np.int64)
+        quotas = np.maximum(shares, np.clip(8 * count // len(sizes), FOLDS, _LEAST_REFERENCES))
         scored = quotas // 2
     drawn = draw_within(shard, sizes, quotas, key)
     labels, row_weights = drawn.labels, drawn.weights

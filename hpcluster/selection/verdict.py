@@ -16,6 +16,7 @@ from hpcluster.parallel import Group
 from hpcluster.randomness import stream_key
 from hpcluster.sample import take_rows
 from hpcluster.selection.scores import score_labels
+from hpcluster.selection.silhouette import MOST_VALUES
 from hpcluster.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows
 
@@ -64,6 +65,8 @@ def silhouette_by_chance(shard: Shard, options: Options, sizes: np.ndarray) -> f
     if k == 1:
         return math.nan
     count = _NULL_ROWS + 32 * k
+    if not shard.sparse:
+        count = min(count, max(256 + 4 * k, MOST_VALUES // shard.n_features))
     rows = take_rows(shard, np.sort(draw(shard, count, key, lambda block: NO_WEIGHTS)))
 
     def score() -> float:

@@ -145,7 +145,8 @@ class _Search:
         def joined(which: slice) -> np.ndarray:
             square = np.maximum(squares[which, None] + squares + 2 * products[which], 0)
             spherical = self._points.spherical
-            return np.sqrt(square) if spherical else square / (weights[which, None] + weights)
+            weight = np.maximum(weights[which, None] + weights, 1e-200)
+            return np.sqrt(square) if spherical else square / weight
 
         losses = worths[:, None] + worths - joined(slice(None))
         np.fill_diagonal(losses, np.inf)
