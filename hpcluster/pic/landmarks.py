@@ -40,7 +40,7 @@ class Landmarks(NamedTuple):
 
 
 def place_landmarks(shard: Shard, options: Options, monitor: Monitor) -> Landmarks:
-    """Collective. There are fewer than were asked for only if the distinct rows are fewer."""
+    """Collective. There are at least k, unless the distinct rows are fewer."""
     k, n = options.n_clusters, shard.survey.n_weighted
     count = max(400, 12 * k)
     if shard.n_features > _FEW_COLUMNS:  # a landmark of a row or two is then cut off from all
@@ -51,7 +51,9 @@ def place_landmarks(shard: Shard, options: Options, monitor: Monitor) -> Landmar
         model = fit_kmeans(shard, rough, Monitor(Listener(), monitor.journal), "pic/landmarks/fit")
     except TooFewDistinctRows as shortfall:
         model = shortfall.model
-    points = model.centers[model.sizes > 0]
+    # Where most have many rows, a landmark of very few is an outlier, and would trap the walk.
+    sound = model.sizes >= (4 if n >= 12 * count else 1)
+    points = model.centers[sound if sound.sum() >= 2 * k else model.sizes > 0]
     neighbours = np.empty((len(points), min(_CANDIDATES, len(points))), np.int32)
     for start in range(0, len(points), 256):
         costs = all_costs(points[start : start + 256], points, _EUCLIDEAN)
