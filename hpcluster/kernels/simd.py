@@ -149,10 +149,12 @@ def location(typing: Any, array: Any, offset: Any) -> Any:
     return types.intp(array, types.intp), generate
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
+def _prefetch(builder: Any, pointer: Any, locality: int = 2) -> None:
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _I32(0), _I32(2), _I32(1)])
+    builder.call(
+        function, [builder.bitcast(pointer, cgutils.voidptr_t), _I32(0), _I32(locality), _I32(1)]
+    )
 
 
 @operation
@@ -167,6 +169,14 @@ def prefetch_at(typing: Any, place: Any) -> Any:
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), lambda context, builder, sig, args: _prefetch(
         builder, address(context, builder, array, *args)
+    )
+
+
+@operation
+def prefetch_near(typing: Any, array: Any, offset: Any) -> Any:
+    """Into the first cache."""
+    return types.void(array, types.intp), lambda context, builder, sig, args: _prefetch(
+        builder, address(context, builder, array, *args), 3
     )
 
 

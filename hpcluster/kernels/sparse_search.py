@@ -38,6 +38,14 @@ class Table(NamedTuple):
 
 
 @inline
+def fetch_row(rows: Csr, row: int) -> None:
+    """Ask for a row that will be needed soon."""
+    for entry in range(get(rows.indptr, row), get(rows.indptr, row + 1) + 7, 8):
+        simd.prefetch(rows.data, entry)
+        simd.prefetch(rows.indices, entry)
+
+
+@inline
 def _cost(rows: Csr, row: int, centers: np.ndarray, center: int, square: float) -> float:
     inside = covered = 0.0
     first = center * centers.shape[1]
@@ -67,7 +75,10 @@ def own_costs(
 ) -> np.ndarray:
     """Each row's cost at its label's centre, visiting them in `order`. Empty labels are all 0."""
     costs = np.empty(len(order))
-    for row in order:
+    for at in range(len(order)):
+        simd.prefetch(rows.indptr, get(order, min(at + 8, len(order) - 1)))
+        fetch_row(rows, get(order, min(at + 4, len(order) - 1)))
+        row = get(order, at)
         label = get(labels, row) if len(labels) else 0
         put(costs, row, _cost(rows, row, centers, label, get(squares, label)))
     return costs
@@ -114,8 +125,17 @@ def fill_terms(table: Table, columns: tuple[int, int]) -> None:
 
 
 @inline
-def _ticks(terms: np.ndarray, at: int) -> Any:
-    return simd.convert(simd.load(terms, at, LANES), np.float32)
+def _add_entry(sums: Any, rows: Csr, entry: int, terms: np.ndarray, first: int, n: int) -> Any:
+    width, value = terms.shape[1], np.float32(get(rows.data, entry))
+    at = get(rows.indices, entry) * width + first
+    s0, s1, s2, s3 = sums
+    s0 = simd.fma(simd.convert(simd.load(terms, at, LANES), np.float32), value, s0)
+    if n > 1:
+        s1 = simd.fma(simd.convert(simd.load(terms, at + LANES, LANES), np.float32), value, s1)
+    if n > 2:
+        s2 = simd.fma(simd.convert(simd.load(terms, at + 2 * LANES, LANES), np.float32), value, s2)
+        s3 = simd.fma(simd.convert(simd.load(terms, at + 3 * LANES, LANES), np.float32), value, s3)
+    return s0, s1, s2, s3
 
 
 @inline
@@ -123,23 +143,22 @@ def _products(
     rows: Csr, start: int, stop: int, terms: np.ndarray, products: np.ndarray, first: int, n: int
 ) -> None:
     """The row's products with n = 1, 2 or 4 vectors of centres, from centre `first`."""
-    width, last = terms.shape[1], len(rows.indices) - 1
-    s0 = s1 = s2 = s3 = simd.splat(np.float32(0), LANES)
-    for entry in range(start, stop):
-        ahead = get(rows.indices, min(entry + _AHEAD, last)) * width + first
-        value, at = np.float32(get(rows.data, entry)), get(rows.indices, entry) * width + first
-        simd.prefetch(terms, ahead)
-        s0 = simd.fma(_ticks(terms, at), value, s0)
-        if n > 1:
-            s1 = simd.fma(_ticks(terms, at + LANES), value, s1)
-        if n > 2:
-            simd.prefetch(terms, ahead + 2 * LANES)
-            s2 = simd.fma(_ticks(terms, at + 2 * LANES), value, s2)
-            s3 = simd.fma(_ticks(terms, at + 3 * LANES), value, s3)
-    simd.store(products, first, s0)
-    simd.store(products, first + LANES, s1)
-    simd.store(products, first + 2 * LANES, s2)
-    simd.store(products, first + 3 * LANES, s3)
+    width, ahead = terms.shape[1], _AHEAD if stop + _AHEAD < len(rows.indices) else 0
+    zero = simd.splat(np.float32(0), LANES)
+    even = odd = zero, zero, zero, zero
+    for entry in range(start, stop - 1, 2):
+        for later in range(entry + ahead, entry + ahead + 2):
+            if n <= 2:
+                simd.prefetch_near(terms, get(rows.indices, later) * width + first)
+            else:
+                simd.prefetch(terms, get(rows.indices, later) * width + first)
+                simd.prefetch(terms, get(rows.indices, later) * width + first + 2 * LANES)
+        even = _add_entry(even, rows, entry, terms, first, n)
+        odd = _add_entry(odd, rows, entry + 1, terms, first, n)
+    if (stop - start) % 2:
+        even = _add_entry(even, rows, stop - 1, terms, first, n)
+    for which in range(n):
+        simd.store(products, first + which * LANES, even[which] + odd[which])
 
 
 @inline
@@ -161,7 +180,7 @@ def _nearest(
     (k, d), width = table.exact.shape, table.terms.shape[1]
     start, stop = get(rows.indptr, row), get(rows.indptr, row + 1)
     magnitude, square = _norms(rows.data, start, stop)
-    rounding = (d + stop - start + 16) * 2.0**-50  # of the definition, relative to |x|² + |c|²
+    rounding = (d + 8) * 2.0**-50  # of the definition, relative to |x|² + |c|²
     upper = rival = np.inf
     if stop - start > _MOST_ENTRIES or (magnitude and not _SMALLEST < magnitude < _LARGEST):
         for center in range(k):
@@ -188,10 +207,13 @@ def _nearest(
 
     leader, least = -1, -1.0  # the cost is not worked out while the leader has no rival
     rivals = simd.splat(np.inf, 8)
-    for first in range(0, k, 8):
-        bounds = simd.load(lowers, first, 8)
-        rivals = simd.minimum(rivals, simd.where(bounds <= upper, np.inf, bounds))
-        close = simd.bits(bounds <= upper) & ((1 << min(k - first, 8)) - 1)
+    for first in range(0, k, 56):
+        close = 0
+        for at in range(0, min(k - first, 56), 8):
+            bounds = simd.load(lowers, first + at, 8)
+            rivals = simd.minimum(rivals, simd.where(bounds <= upper, np.inf, bounds))
+            close |= simd.bits(bounds <= upper) << at
+        close &= (1 << min(k - first, 56)) - 1
         while close:
             center, close = first + simd.lowest_bit(close), close & (close - 1)
             if leader < 0:

@@ -7,7 +7,7 @@ import numpy as np
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.simd import get, put
-from hpcluster.kernels.sums import add_value
+from hpcluster.kernels.sparse_search import fetch_row
 from hpcluster.source import Csr
 
 
@@ -62,22 +62,30 @@ def move_rows(
             # Rows lie far apart: ask for the ends of one, the entries of another, and the sums
             # of a third.
             simd.prefetch(indptr, _row(listed, at + 8))
-            row = _row(listed, at + 4)
-            for entry in range(get(indptr, row), get(indptr, row + 1) + 7, 8):
-                simd.prefetch(data, entry)
-                simd.prefetch(indices, entry)
+            fetch_row(rows, _row(listed, at + 4))
             row = _row(listed, at + 1)
             for entry in range(get(indptr, row), get(indptr, row + 1)):
                 simd.prefetch(flat, (label * d + get(indices, entry)) * n_limbs)
             row = _row(listed, at)
             start, stop = get(indptr, row), get(indptr, row + 1)
             factor = (get(weights, row) if len(weights) else 1.0) * (1 if listed[at] >= 0 else -1)
-            for entry in range(start, stop):
-                value = np.float64(get(data, entry)) * factor
-                add_value(flat, (label * d + get(indices, entry)) * n_limbs, 1, value, magic)
-            for entry in range(start, stop if marks.size else start):
-                word = label * marks.shape[1] + (get(indices, entry) >> 6)
-                put(marks, word, get(marks, word) | (1 << (get(indices, entry) & 63)))
+            # Eight entries are loaded at once, since each store holds up the loads behind it.
+            for entry in range(start, stop, 8):
+                count = min(stop - entry, 8)
+                columns = simd.convert(simd.load_first(indices, entry, count, 8), np.int64)
+                values = simd.convert(simd.load_first(data, entry, count, 8), np.float64) * factor
+                for limb in range(n_limbs):  # as in `sums.add_value`
+                    shifted, bias = values + magic[limb], simd.reinterpret(magic[limb], np.int64)
+                    units = simd.reinterpret(shifted, np.int64) - bias
+                    places = columns * n_limbs + (label * d * n_limbs + limb)
+                    for lane in range(8):
+                        place = simd.lane(places, lane)
+                        put(flat, place, get(flat, place) + simd.lane(units, lane))
+                    values -= shifted - magic[limb]
+                for lane in range(8 if marks.size else 0):
+                    column = simd.lane(columns, lane)
+                    word = label * marks.shape[1] + (column >> 6)
+                    put(marks, word, get(marks, word) | (1 << (column & 63)))
 
 
 @kernel
