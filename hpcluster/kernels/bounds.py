@@ -30,6 +30,7 @@ from hpcluster.kernels.tiles import (
     Changes,
     Tile,
     break_ties,
+    cost_per_score,
     load_tile,
     new_tile,
     precision,
@@ -114,7 +115,6 @@ def _renew_margins(
     square: np.ndarray,
     margins: np.ndarray,
     at: int,
-    gain: float,
 ) -> None:
     """Set the candidates' margins from their scores.
 
@@ -134,7 +134,7 @@ def _renew_margins(
             scores = simd.load(tile.scores, (first + line) * ROWS, ROWS)
             leads = simd.where(scores > best, scores - best, INFINITY)
             simd.store(square, line * LANES, simd.fold_minimum(leads, LANES))
-        far = simd.fma(simd.line_minima(square), gain * shrink, floor)
+        far = simd.fma(simd.line_minima(square), cost_per_score(panel) * shrink, floor)
         far = far if panel.metric == MANHATTAN else simd.sqrt(simd.maximum(far, 0))
         ticks = simd.convert(simd.minimum(simd.maximum(far - reach, 0), FAR), np.int32)
         if count == len(panel.exact) and first + LANES <= count:
@@ -238,8 +238,7 @@ def search_tiles(
             columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end, detailed
         )
         if len(margins):
-            gain = np.float32(2 if sums is None else 1)
-            _renew_margins(panel, listed, first, count, tile, square, margins, line_at, gain)
+            _renew_margins(panel, listed, first, count, tile, square, margins, line_at)
         tied &= (1 << min(n - start, ROWS)) - 1
         if tied:
             n_costs += break_ties(

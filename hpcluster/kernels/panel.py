@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel, routine
-from hpcluster.kernels.distance import EUCLIDEAN, MANHATTAN
+from hpcluster.kernels.distance import EUCLIDEAN
 from hpcluster.kernels.simd import LANES, get, put
 from hpcluster.kernels.words import per_word, store_coordinates
 
@@ -24,7 +24,7 @@ class Panel(NamedTuple):
 
     exact: np.ndarray  # (k, d) float64
     words: np.ndarray  # (k + 1, padded) float32 or int32: (centre - origin) × scale / unit
-    offsets: np.ndarray  # (k + 1,) float32: half the squared length; for Manhattan, half the sum
+    offsets: np.ndarray  # (k + 1,) float32: half the squared length, where the filter expands it
     origin: np.ndarray  # (d padded to LANES,), float64 for float64 rows and otherwise float32
     scale: float
     metric: int
@@ -112,9 +112,7 @@ def fill_panel(
             store_coordinates(words, at, column, simd.convert(values, np.float32))
         rounding = max(rounding, simd.total(errors))
         sums[center] = simd.total(total)
-        offsets[center] = (
-            (sums[center] if metric == MANHATTAN else simd.total(squares)) * unit**2 / 2
-        )
+        offsets[center] = simd.total(squares) * unit**2 / 2 if rounded or metric != EUCLIDEAN else 0
     for column in range(words.shape[1]):
         put(words, k * words.shape[1] + column, 0)
     offsets[k], sums[k] = np.inf, 0

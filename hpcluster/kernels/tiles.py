@@ -9,6 +9,9 @@ that length is at most 2X + 2·cost. So the true cost lies within (cost ± 3εX)
 
 Rounding to 16 bits moves a row by at most √d/2, and a centre by `Panel.rounding`. The triangle
 inequality does the rest.
+
+Float32 words serve where 16 bits are too coarse, so for Euclid they are subtracted before they are
+squared. The error is then relative, but for the rounding of the coordinates themselves.
 """
 
 from __future__ import annotations
@@ -230,11 +233,23 @@ def _keep_step(sums: Any, kept: np.ndarray, at: int) -> None:
 
 
 @inline
+def _subtracts(panel: Panel) -> bool:
+    return per_word(panel.words) == 1 and panel.metric == EUCLIDEAN
+
+
+@inline
+def cost_per_score(panel: Panel) -> Any:
+    return np.float32(2 if per_word(panel.words) == 2 and panel.metric == EUCLIDEAN else 1)
+
+
+@inline
 def precision(panel: Panel) -> tuple[Any, Any, Any]:
     """3ε, and the factors that widen a cost upwards and downwards."""
     error = 3 * 2.0**-24 * (2 * (panel.exact.shape[1] + 8) if per_word(panel.words) == 1 else 16)
     spread = error * (4 if panel.metric == MSD else 1)
     error = error if spread < 0.1 else np.inf  # the bounds are of the first order
+    if _subtracts(panel) and spread < 0.1:
+        error = 1e-13  # just enough that a row out by the clamp is not trusted
     return np.float32(error), np.float32(1 + spread), np.float32(max(1 - spread, 0))
 
 
@@ -307,17 +322,18 @@ def score_tile(
     n_words, root_d = words_in_row(panel), np.sqrt(np.float32(panel.exact.shape[1]))
     lengths = simd.convert(simd.load(columns, at + n_words * ROWS, ROWS), np.float32)
     error, grow, shrink = precision(panel)
-    row_rounding = np.float32(0.51) * root_d if per_word(columns) == 2 else ZERO
+    pairs = per_word(columns) == 2
+    row_rounding = np.float32(0.51) * root_d if pairs else ZERO
     slacks = simd.fma(lengths, error, 1e-30)  # and a floor against underflow
     gain, shifts, squared = np.float32(1), simd.splat(ZERO, ROWS), True
     if sums is None:
-        gain, shifts, leaders = np.float32(2), lengths, no_leaders()
-        factor, words, offsets = np.float32(-panel.unit), panel.words, panel.offsets
+        kind, factor, leaders = SQUARES, np.float32(1), no_leaders()
+        if pairs:
+            kind, factor, gain, shifts = PRODUCTS, np.float32(-panel.unit), np.float32(2), lengths
+        words, offsets = panel.words, panel.offsets
         for place in range(0, count, STEP):
             fetch = ahead if ahead < ahead_end else simd.location(columns, at)
-            dots = step_sums(
-                columns, at, n_words, words, candidates, first + place, PRODUCTS, fetch
-            )
+            dots = step_sums(columns, at, n_words, words, candidates, first + place, kind, fetch)
             leaders = enter_step(
                 leaders, dots, factor, offsets, candidates, first + place, tile.scores, place
             )
@@ -340,7 +356,9 @@ def score_tile(
     costs = simd.maximum(simd.fma(best, gain, shifts), 0)
     near, far = (costs + slacks) * grow, (simd.fma(second, gain, shifts) - slacks) * shrink
     simd.store(tile.winners, 0, winners)
-    if sums is None and not detailed:  # the test below, made a little stricter to spare its roots
+    if (
+        sums is None and pairs and not detailed
+    ):  # the test below, made a little stricter to spare its roots
         rounding = 2 * (row_rounding + np.float32(panel.rounding))
         leads = far - simd.fma(near, 1.000001, rounding * rounding)
         clear = (leads > 0) & (leads * leads > near * (4.001 * rounding * rounding))
@@ -353,6 +371,7 @@ def score_tile(
         # Moving a row changes its distances to two centres alike, if they are close together.
         sway = simd.minimum(np.float32(1.01 * panel.longest + row_rounding) / near, 1)
         errors = simd.fma(sway, row_rounding, np.float32(panel.rounding))
+        errors = errors if pairs else simd.sqrt(lengths) * 2.0**-22
     reach = simd.fma(errors, 2, near)
     margins = simd.minimum(far, TRUSTED) - reach
     limits = simd.fma(reach * reach if squared else reach, grow * grow, slacks + slacks)

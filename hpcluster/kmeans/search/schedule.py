@@ -44,9 +44,10 @@ class TileCosts(NamedTuple):
     def sorting(self) -> float:
         return 2000 + 1.5 * self.packing()
 
-    def likely_pruned(self) -> float:
-        """A guess, before any pass has been pruned."""
-        return self.pruned(0.7, max(0.7 * STEP, self.k / 6), 0.02)
+    def likely_pruned(self, n_changed: float = 0.03) -> float:
+        """A guess at coming passes. The fewer labels change, the fewer rows lie near an edge."""
+        n_tiles = min(0.03 + 4 * n_changed**0.5, 0.9)
+        return self.pruned(n_tiles, n_tiles * max(STEP, self.k / 4), min(n_changed / 2, 0.03))
 
     def without_grid(self, n_passes: int) -> float:
         unpruned = self.unpruned()
@@ -61,8 +62,8 @@ class TileCosts(NamedTuple):
 
 
 class Schedule:
-    """One block's plan. It sorts once the likely savings that it has passed up add up to the cost
-    of a sort, provided that enough passes may follow to earn that back.
+    """One block's plan. It sorts once the likely savings that it has passed up add up to half the
+    cost of a sort, provided that enough passes may follow to earn that back.
     """
 
     def __init__(self, costs: TileCosts, pruning: str, n_passes: int) -> None:
@@ -72,7 +73,7 @@ class Schedule:
         self._missed, self._price = 0.0, costs.sorting()
         self._n_losses = self._rest = 0
         self._next_rest = 2
-        self.grades = self._first_sort_is_due()  # the coming pass notes the keys to sort by
+        self.grades = self._first_sort_is_due(1.0)  # the coming pass notes the keys to sort by
 
     def next_step(self) -> Step:
         self.is_sorted |= self._next is Step.SORT
@@ -84,7 +85,7 @@ class Schedule:
         self._n_left -= 1
         if not self.is_sorted:
             self._next = Step.SORT if self.grades else Step.REST
-            self.grades = self.grades or self._first_sort_is_due()
+            self.grades = self.grades or self._first_sort_is_due(n_changed)
         elif step is Step.SORT:
             self._missed, self._next = 0, Step.PRUNE
             self._price = max(1.5 * self._price, costs.sorting() + unpruned)
@@ -101,11 +102,11 @@ class Schedule:
                 self._next, self._n_losses = Step.REST, 0
                 self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, 16)
 
-    def _first_sort_is_due(self) -> bool:
+    def _first_sort_is_due(self, n_changed: float) -> bool:
         unpruned = self._costs.unpruned()
-        due = self._sort_is_due(max(unpruned - self._costs.likely_pruned(), unpruned / 20))
+        due = self._sort_is_due(max(unpruned - self._costs.likely_pruned(n_changed), unpruned / 20))
         return self._pruning == "always" or (self._pruning == "auto" and due)
 
     def _sort_is_due(self, saving: float) -> bool:
         self._missed += saving
-        return min(self._missed, saving * (self._n_left - 1) / 2) >= self._price
+        return min(2 * self._missed, saving * (self._n_left - 1) / 1.5) >= self._price
