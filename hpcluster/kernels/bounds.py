@@ -233,7 +233,7 @@ def search_tiles(
         first = 0 if count == k else k + STEP
         if len(given):
             first, count = get(given, 2 * index), get(given, 2 * index + 1)
-        n_met += max(count, STEP)
+        n_met += (count + 3) & -4
         tied = score_tile(
             columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end, detailed
         )

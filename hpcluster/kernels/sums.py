@@ -156,10 +156,22 @@ def move_counts(
     counts: np.ndarray, labels: np.ndarray, moved: np.ndarray, previous: np.ndarray
 ) -> None:
     """Count the rows that enter each cluster in counts[0], and those that leave in counts[1]."""
+    k = counts.shape[1]
+    if len(moved) < 16 * k:
+        for at in range(len(moved)):
+            counts[0, labels[moved[at]]] += 1
+            counts[1, previous[at]] += previous[at] >= 0
+        return
+    # Four tallies in turn, since rows of one cluster would wait for each other's additions.
+    entered, left = np.zeros(4 * k, np.int64), np.zeros(4 * k + 4, np.int64)
     for at in range(len(moved)):
-        counts[0, np.uint32(labels[np.uint32(moved[at])])] += 1
-        if previous[at] >= 0:
-            counts[1, np.uint32(previous[at])] += 1
+        into = 4 * simd.get(labels, simd.get(moved, at)) + (at & 3)
+        out_of = 4 * simd.get(previous, at) + 4 + (at & 3)
+        simd.put(entered, into, simd.get(entered, into) + 1)
+        simd.put(left, out_of, simd.get(left, out_of) + 1)
+    for at in range(4 * k):
+        counts[0, at >> 2] += entered[at]
+        counts[1, at >> 2] += left[at + 4]
 
 
 @kernel

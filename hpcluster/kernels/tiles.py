@@ -155,10 +155,12 @@ def step_sums(
     first: int,
     kind: int,
     ahead: int,
+    whole: bool = True,
 ) -> tuple[Any, ...]:
     """Sums over the words of the tile at `at`, for each of candidates[first : first + STEP].
 
-    Meanwhile, as many bytes as the tile has are fetched from the address `ahead`.
+    Unless `whole`, the later half are left at zero. Meanwhile, as many bytes as the tile has are
+    fetched from the address `ahead`.
     """
     early, late = _four_starts(words, candidates, first), _four_starts(words, candidates, first + 4)
     zero = simd.zeros(columns, ROWS)
@@ -169,8 +171,9 @@ def step_sums(
         low = _four_terms(low, values, words, early, word, kind)
         if _ROOMY:
             simd.prefetch_at(ahead + word * 4 * ROWS + 64)
+        if _ROOMY and whole:
             high = _four_terms(high, values, words, late, word, kind)
-    for word in range(0 if _ROOMY else n_words):
+    for word in range(n_words if whole and not _ROOMY else 0):
         values = simd.load(columns, at + word * ROWS, ROWS)
         high = _four_terms(high, values, words, late, word, kind)
     return low + high
@@ -214,12 +217,15 @@ def enter_step(
     first: int,
     kept: np.ndarray,
     at: int,
+    whole: bool = True,
 ) -> tuple[Any, Any, Any]:
     """Enter the scores factor × sum + offset, and keep them in lines `at` and on of `kept`."""
     leaders = _enter_sum(leaders, sums[0], factor, offsets, get(listed, first), kept, at)
     leaders = _enter_sum(leaders, sums[1], factor, offsets, get(listed, first + 1), kept, at + 1)
     leaders = _enter_sum(leaders, sums[2], factor, offsets, get(listed, first + 2), kept, at + 2)
     leaders = _enter_sum(leaders, sums[3], factor, offsets, get(listed, first + 3), kept, at + 3)
+    if not whole:
+        return leaders
     leaders = _enter_sum(leaders, sums[4], factor, offsets, get(listed, first + 4), kept, at + 4)
     leaders = _enter_sum(leaders, sums[5], factor, offsets, get(listed, first + 5), kept, at + 5)
     leaders = _enter_sum(leaders, sums[6], factor, offsets, get(listed, first + 6), kept, at + 6)
@@ -330,14 +336,20 @@ def score_tile(
         kind, factor, leaders = SQUARES, np.float32(1), no_leaders()
         if pairs:
             kind, factor, gain, shifts = PRODUCTS, np.float32(-panel.unit), np.float32(2), lengths
-        words, offsets = panel.words, panel.offsets
+        words, offsets, kept = panel.words, panel.offsets, tile.scores
         for place in range(0, count, STEP):
-            fetch = ahead if ahead < ahead_end else simd.location(columns, at)
-            dots = step_sums(columns, at, n_words, words, candidates, first + place, kind, fetch)
-            leaders = enter_step(
-                leaders, dots, factor, offsets, candidates, first + place, tile.scores, place
-            )
+            fetch, run = ahead if ahead < ahead_end else simd.location(columns, at), first + place
             ahead += n_words * 4 * ROWS
+            if count - place > STEP // 2:
+                dots = step_sums(columns, at, n_words, words, candidates, run, kind, fetch, True)
+                leaders = enter_step(
+                    leaders, dots, factor, offsets, candidates, run, kept, place, True
+                )
+            else:
+                dots = step_sums(columns, at, n_words, words, candidates, run, kind, fetch, False)
+                leaders = enter_step(
+                    leaders, dots, factor, offsets, candidates, run, kept, place, False
+                )
         errors = slacks
     else:
         leaders, ratios = _score_other_metrics(

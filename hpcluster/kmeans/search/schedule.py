@@ -34,7 +34,7 @@ class TileCosts(NamedTuple):
         return 100 * n_tiles + max(n_tiles * reading, working + n_tiles * reading / 3)
 
     def unpruned(self) -> float:
-        return self.meeting(1, -(-self.k // STEP) * STEP)
+        return self.meeting(1, -(-self.k // 4) * 4)
 
     def pruned(self, n_tiles: float, n_met: float, n_changed: float) -> float:
         """Sorted rows also cost more to move between clusters, as they lie scattered."""
@@ -47,17 +47,18 @@ class TileCosts(NamedTuple):
     def likely_pruned(self, n_changed: float = 0.03) -> float:
         """A guess at coming passes. The fewer labels change, the fewer rows lie near an edge."""
         n_tiles = min(0.03 + 4 * n_changed**0.5, 0.9)
-        return self.pruned(n_tiles, n_tiles * max(STEP, self.k / 4), min(n_changed / 2, 0.03))
+        n_met = max(STEP, min(self.k / 4, STEP + 2 * self.k**0.5))
+        return self.pruned(n_tiles, n_tiles * n_met, min(n_changed / 2, 0.03))
 
     def without_grid(self, n_passes: int) -> float:
         unpruned = self.unpruned()
-        sorted_once = self.sorting() + 3 * unpruned + (n_passes - 2) * self.likely_pruned() / 1.5
+        sorted_once = self.sorting() + 3 * unpruned + (n_passes - 2) * self.likely_pruned()
         return min(n_passes * unpruned, sorted_once)
 
     def with_grid(self, d: int, n_tiles: int, n_passes: int) -> float:
         """As if rows and centres filled the space evenly, which is the grid's worst case."""
         n_owners = (1 + 1.7 * (self.k / n_tiles) ** (1 / d)) ** d
-        visit = min(n_owners - 1, 1) * (300 + 50 * n_owners) + 150 * self.k / n_tiles
+        visit = min(n_owners - 1, 1) * (200 + 90 * n_owners) + 150 * self.k / n_tiles
         return self.sorting() + n_passes * visit
 
 
