@@ -3,6 +3,7 @@
     python benchmarks/split.py [--ranks 2] [CASE ...]   # ROWS:COLUMNS:K, with :sparse for Zipf rows
 
 Time is that of ten iterations from random rows; memory is the peak of the largest process.
+The bits are a digest of the result: there must be one, the same for any --ranks.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ def main() -> None:
                 seconds = min(facts["seconds"]["iterating"] for facts in runs)
                 cells.append(f"{layout}: {seconds:.2f} s, {runs[-1]['peak'] >> 20} MB")
                 digests.add(jobs.bits(result))
-            print(f"{case:20}", *cells, f"same bits: {len(digests) == 1}", sep=" | ", flush=True)
+            print(f"{case:20}", *cells, f"bits: {' '.join(digests)}", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def main():
     )
     check(KMeans(6, init=np.repeat(dense[:2], 3, axis=0), max_iter=4), dense, None, splits)
     check(KMeans(5, init="random", **few), dense[:3].repeat(4, axis=0), None, splits)
-    check(KMeans("6:8", init="random", **few), dense, weights)
+    check(KMeans("6:8", **few), dense, weights)
     wide, _ = topics(2000, 5000, 5)
     check(KMeans(9, metric="cosine"), wide, weights[:2000], splits)
     check(KMeans(9, init="k-means++", **few), wide, None, splits)

@@ -164,6 +164,14 @@ def _greedy_rows(cover: Cover, k: int, key: int, monitor: Monitor) -> np.ndarray
 
 def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor, name: str) -> np.ndarray:
     """Summarise the rows with k-means‖, and search the summary hard on rank 0."""
+    points, weights = summary_of(shard, k, key, monitor, name)
+    return shard.group.on_root(lambda: best_centers(points, weights, k, key, shard.n_samples))
+
+
+def summary_of(
+    shard: Shard, k: int, key: int, monitor: Monitor, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points and weights that stand for the rows, finely enough for up to k clusters."""
     n_samples = shard.n_samples
     n_kept = seeding_rows(n_samples, shard.n_features, k)
     # A few cells for each centre, and more while the rounds cost under two passes of Lloyd's.
@@ -176,10 +184,9 @@ def _searched_centers(shard: Shard, k: int, key: int, monitor: Monitor, name: st
         return {"points": points, "weights": weights}
 
     if n_samples <= max(n_cells, _FEW_ROWS):
-        points, weights = _all_rows(shard)
-    else:
-        points, weights = monitor.step(f"{name}/summary", summary).values()
-    return shard.group.on_root(lambda: best_centers(points, weights, k, key, n_samples))
+        return _all_rows(shard)
+    points, weights = monitor.step(f"{name}/summary", summary).values()
+    return points, weights
 
 
 def _all_rows(shard: Shard) -> tuple[np.ndarray, np.ndarray]:

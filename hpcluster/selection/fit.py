@@ -8,18 +8,18 @@ import functools
 import numpy as np
 
 from hpcluster.errors import InputError
-from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
-from hpcluster.kmeans.nearest import assign_rows
+from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
+from hpcluster.kmeans.rules import check_combination
+from hpcluster.kmeans.seeding import summary_of
+from hpcluster.kmeans.summary import best_centers
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
 from hpcluster.monitor import Listener, Monitor, State
 from hpcluster.options import Options
 from hpcluster.randomness import stream_key
 from hpcluster.selection import verdict
-from hpcluster.selection.scores import SCORES, score_labels
+from hpcluster.selection.scores import score_labels
 from hpcluster.shard import Shard
-
-_MODEL_FIELDS = ("centers", "sizes", "inertia", "n_iter", "converged")
 
 
 def fit_chosen(shard: Shard, options: Options, monitor: Monitor) -> Model:
@@ -55,62 +55,67 @@ def _fit_from_clubs(shard: Shard, options: Options, monitor: Monitor) -> Model:
 
 
 def _fit_best(shard: Shard, options: Options, monitor: Monitor) -> Model:
-    first, metric = int(options.counts.partition(":")[0]), METRICS[options.metric]
-    last = max(first, min(options.n_clusters, shard.survey.n_weighted - 1))
-    quiet = Monitor(Listener(), monitor.journal)
-    quiet.seconds = monitor.seconds
-    table: list[State] = []
-    best: State = {}
-    single: State = {}  # the answer where there is no structure, if the range has k = 1
+    first = int(options.counts.partition(":")[0])
+    counts = range(first, max(first, min(options.n_clusters, shard.survey.n_weighted - 1)) + 1)
+    table = _score_counts(shard, options, counts, monitor)
 
-    def attempt(k: int) -> State:
-        name = f"selection/{k}"
-        try:
-            model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=k), quiet, name)
-        except TooFewDistinctRows:
-            if k == first:
-                raise
-            return {}
-        with monitor.phase("scoring"):
-            scores = score_labels(shard, k, metric, stream_key(options.seed, "silhouette"))
-        row: State = {"k": k, "inertia": model.inertia, **scores}
-        if k == 1 or verdict.favourite([*table, row]) == k:  # only these could be the answer
-            row |= {name: getattr(model, name) for name in _MODEL_FIELDS} | model.arrays
-            row["notes"] = model.notes
-        return row
-
-    for k in range(first, last + 1):
-        if not (row := monitor.step(f"selection/{k}", functools.partial(attempt, k))):
-            break
-        best = row if "centers" in row else best
-        table.append({name: row[name] for name in ("k", "inertia", *SCORES)})
-        single = row if k == 1 else single
-        monitor.listener.note(
-            f"k = {k}: inertia {row['inertia']:.7g}, silhouette {row['silhouette']:.3f}"
-        )
-
+    # The favourite is fitted again, so that it is the very result of asking for that k.
+    k = verdict.favourite(table)
+    model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=k), monitor)
+    table[k - first] = _scores_of(model, shard, options, monitor)
     with monitor.phase("scoring"):
-        assign_rows(shard, best["centers"], options.metric)
-        chance = verdict.silhouette_by_chance(shard, options, best["sizes"])
-        structure = verdict.is_clear(best, chance)
-        if single and not structure:
-            best = single
-            assign_rows(shard, best["centers"], options.metric)
+        chance = verdict.silhouette_by_chance(shard, options, model.sizes)
+    structure = verdict.is_clear(table[k - first], chance)
+    if first == 1 and not structure:
+        model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=1), monitor, "single")
+
     columns = {name: np.array([row[name] for row in table]) for name in table[0]}
     elbow = verdict.elbow(columns)
-    model = Model(
-        "kmeans",
-        best["centers"],
-        best["sizes"],
-        float(best["inertia"]),
-        int(best["n_iter"]),
-        bool(best["converged"]),
-        options.metric,
-        {"has_structure": structure, "elbow": elbow, "silhouette_by_chance": chance},
-        {name: values for name, values in best.items() if name.startswith("history/")},
-        [*best["notes"], verdict.describe(columns, int(best["k"]), elbow, structure, chance)],
-    )
+    model.attributes |= {"has_structure": structure, "elbow": elbow, "silhouette_by_chance": chance}
     model.arrays |= {f"selection/{name}": values for name, values in columns.items()}
+    model.notes.append(verdict.describe(columns, len(model.centers), elbow, structure, chance))
     if table[-1]["k"] < options.n_clusters:
         model.notes.append(f"there are too few distinct rows to score k above {table[-1]['k']}")
     return model
+
+
+def _score_counts(shard: Shard, options: Options, counts: range, monitor: Monitor) -> list[State]:
+    """Collective. A row of scores for each count, as far as the distinct rows go."""
+    check_combination(shard, options)
+    check_count(shard, counts[0])
+    quiet, key = Monitor(Listener(), monitor.journal), stream_key(options.seed, "selection")
+    quiet.seconds = monitor.seconds
+    shares_summary = options.init == "parallel" and options.n_init == 1 and not shard.sparse
+    if shares_summary:
+        with monitor.phase("seeding"):
+            points, weights = summary_of(shard, counts[-1], key, quiet, "selection")
+
+    def attempt(k: int) -> State:
+        given = dataclasses.replace(options, n_clusters=k)
+        if shares_summary and k <= len(points):
+            with monitor.phase("seeding"):
+                search = functools.partial(best_centers, points, weights, k, key, shard.n_samples)
+                given = dataclasses.replace(given, init=shard.group.on_root(search))
+        try:
+            model = fit_kmeans(shard, given, quiet, f"selection/{k}")
+        except TooFewDistinctRows:
+            if k == counts[0]:
+                raise
+            return {}
+        return _scores_of(model, shard, options, monitor)
+
+    table = []
+    for k in counts:
+        if not (row := monitor.step(f"selection/{k}", functools.partial(attempt, k))):
+            break
+        table.append(row)
+        found = f"inertia {row['inertia']:.7g}, silhouette {row['silhouette']:.3f}"
+        monitor.listener.note(f"k = {k}: {found}")
+    return table
+
+
+def _scores_of(model: Model, shard: Shard, options: Options, monitor: Monitor) -> State:
+    k, key = len(model.centers), stream_key(options.seed, "silhouette")
+    with monitor.phase("scoring"):
+        scores = score_labels(shard, k, METRICS[options.metric], key)
+    return {"k": k, "inertia": model.inertia, **scores}
