@@ -77,6 +77,13 @@ def test_a_cluster_too_small_for_the_sample_is_found(d, noise):
     assert model.sizes[8] < 1.3 * len(speck)
 
 
+def test_a_small_cluster_in_the_tail_of_a_large_one_is_found():
+    truth = mixtures.workload(1_000_000, 16, 4, 0.1, seed=37)
+    place = truth.means[0] + 2 * np.diag(truth.factors[0])  # 8σ away, where the large one wins
+    truth.rows[:100] = np.random.default_rng(0).normal(place, 3, (100, 16))
+    assert list(np.flatnonzero(fit(truth.rows)[1] == 4)) == list(range(100))
+
+
 @pytest.mark.parametrize(("n", "d"), [(8000, 100), (6000, 1000)])
 def test_noise_in_many_columns_is_no_cluster(n, d):
     truth = mixtures.workload(n, d, 5, 0.1, seed=24)

@@ -8,7 +8,7 @@ from sklearn.metrics import calinski_harabasz_score
 from hpcluster.clubs import paper, paper_divide
 from hpcluster.clubs.divide import Reading
 from hpcluster.clubs.frame import Frame
-from hpcluster.clubs.mixture import Mixture, assign
+from hpcluster.clubs.mixture import Mixture, assign, chi_squared_quantile
 from hpcluster.clubs.pieces import Pieces, fit_shapes
 from hpcluster.clubs.sample import N_BINS, UNIT
 from hpcluster.clubs.space import Space
@@ -135,4 +135,4 @@ def test_a_dense_centre_makes_a_thin_block_a_cluster():
 @pytest.mark.parametrize("degrees", [1, 2, 16, 32])
 def test_the_ellipsoids_radius(degrees):
     expected = stats.chi2.ppf(0.999, degrees)
-    assert paper.chi_squared_quantile(0.999, degrees) == pytest.approx(expected)
+    assert chi_squared_quantile(0.999, degrees) == pytest.approx(expected)

@@ -53,7 +53,6 @@ _CLEAR = math.log(10)  # a peak this far above the noise shows that the noise is
 _FEW_ROWS = 15  # a loose clump of fewer, in a large sample, is outliers
 _LEAST_RESCUED = 8
 _WIDEST_RESCUED = 2.5
-_WELL_SAMPLED = 40  # a smaller cluster is left to `rescue`, which sees more of its rows
 _OUTLIER_VALUES = 1 << 21
 _MOST_OUTLIERS = 1 << 18
 
@@ -98,12 +97,13 @@ class AdaptiveRules:
         return again if again.mixture.n_clusters > max(progress.mixture.n_clusters, 1) else progress
 
     def outlier_rate(self, progress: Progress) -> float:
-        seen = self.group.total(int((progress.mixture.label(self.points)[0] < 0).sum()))
+        mixture = progress.mixture
+        seen = self.group.total(int(mixture.odd(*mixture.label(self.points)).sum()))
         most = (seen + 3 * math.sqrt(seen) + 5) / self.rate
         return min(1.0, min(_OUTLIER_VALUES / self.sample.width, _MOST_OUTLIERS) / most)
 
     def rescue(self, progress: Progress, outliers: Draw, rate: float) -> Progress:
-        """Run the four phases on the outliers, for clusters that the sample was too thin for."""
+        """Run the four phases on the odd rows, for clusters that the sample was too thin for."""
         sample, known = Sample(outliers, self.rows.parent), progress.mixture
         if sample.total < _LEAST_RESCUED:
             return progress
@@ -134,14 +134,13 @@ class AdaptiveRules:
         found = self._assign(progress, overlap=True)
         mixture.clusters = link(self.sample, mixture, found, progress.history)
 
-        def worth_keeping() -> np.ndarray:
+        def strays() -> np.ndarray:
             sizes = np.bincount(mixture.clusters + 1, pieces.counts)[mixture.clusters + 1]
             peaks = mixture.offsets - np.log(pieces.counts)
             loose = peaks < np.average(peaks, weights=pieces.counts)
-            stray = loose & (sizes < min(_FEW_ROWS, self.sample.total / 100))
-            return np.asarray(~stray & ((sizes >= _WELL_SAMPLED) | (self.rate > 0.25)))
+            return np.asarray(loose & (sizes < min(_FEW_ROWS, self.sample.total / 100)))
 
-        return progress.dropping(~self.group.on_root(worth_keeping))
+        return progress.dropping(self.group.on_root(strays))
 
     def _assign(self, progress: Progress, overlap: bool) -> Assignment:
         found = assign(self.sample.shard, _whole_block, UNIT, progress.mixture, REACH, overlap)
@@ -218,6 +217,6 @@ def _stands_alone(extra: Progress, known: Mixture) -> np.ndarray:
         steps = np.einsum("ab,kb->ka", new.whiteners[piece], towards)
         lengths = np.sqrt(np.square(steps).sum(axis=1))
         probes = new.means[piece] + towards * (3 / np.maximum(lengths, 3))[:, None]
-        if (known.label(probes)[0] >= 0).any():
+        if not known.odd(*known.label(probes)).all():
             clusters[clusters == clusters[piece]] = -1
     return np.asarray(clusters >= 0)

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from hpcluster.clubs.adaptive import AdaptiveRules
+from hpcluster.clubs.divide import MOST_PIECES
 from hpcluster.clubs.labeling import Tally, label_and_tally
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices
@@ -24,6 +25,7 @@ from hpcluster.options import Options
 from hpcluster.randomness import stream_key
 from hpcluster.shard import Block, Shard
 from hpcluster.source import densify
+from hpcluster.wording import plural
 
 T = TypeVar("T")
 
@@ -50,7 +52,8 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
         space = find_space(rows, rate == 1)
         rules = _rules(options.rules, shard, rows, rate, space)
     progress = step("dividing", Progress, rules.divide)
-    monitor.listener.note(f"divided the data into {(progress.blocks.axis < 0).sum():,} blocks")
+    n_leaves = int((progress.blocks.axis < 0).sum())
+    monitor.listener.note(f"divided the data into {plural(n_leaves, 'block')}")
     for name, phase in (
         ("adjusting", rules.adjust),
         ("merging", rules.merge),
@@ -58,9 +61,7 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
     ):
         progress = step(name, Progress, functools.partial(phase, progress))
     progress = _numbered(progress)
-    monitor.listener.note(
-        f"merged them into {len(_shapes(progress)):,} clusters; labelling the rows"
-    )
+    monitor.listener.note(f"merged them into {plural(progress.mixture.n_clusters, 'cluster')}")
 
     def label(progress: Progress, outlier_rate: float = 0.0) -> Tally:
         guesses = space.rows_near(_shapes(progress).means)
@@ -78,7 +79,7 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
 
     progress = step("labelling", Progress, label_and_rescue)
     with monitor.phase("labelling"):
-        if not len(_shapes(progress)) or (tally and not tally.sizes.any()):
+        if not progress.mixture.n_clusters or (tally and not tally.sizes.any()):
             progress, tally = _as_one_cluster(progress), None
         return _model(shard, options, space, progress, tally or label(progress))
 
@@ -148,6 +149,7 @@ def _model(shard: Shard, options: Options, space: Space, progress: Progress, tal
     progress = progress.dropping((clusters >= 0) & (numbers[clusters] < 0))
 
     blocks, shapes, units = progress.blocks, _shapes(progress), space.units
+    fates = progress.history.fates(len(blocks), progress.pieces.numbers, progress.mixture.clusters)
     arrays = {
         **flatten(space, "space/"),
         **flatten(progress.mixture, "mixture/"),
@@ -158,13 +160,9 @@ def _model(shard: Shard, options: Options, space: Space, progress: Progress, tal
         "blocks/size": np.rint(blocks.size).astype(np.int64),
         "blocks/low": blocks.low * units,
         "blocks/high": blocks.high * units,
-        "blocks/cluster": progress.history.fates(
-            len(blocks), progress.pieces.numbers, progress.mixture.clusters
-        ),
+        "blocks/cluster": fates,
         "shapes/means": shapes.means * units,
-        "shapes/covariances": shapes.scatters
-        / shapes.counts[:, None, None]
-        * np.outer(units, units),
+        "shapes/covariances": shapes.covariances * np.outer(units, units),
     }
     sizes, notes = tally.sizes[order], []
     if len(sizes) == 1:
@@ -173,6 +171,11 @@ def _model(shard: Shard, options: Options, space: Space, progress: Progress, tal
             "no structure: the rows are spread evenly, and all are given as one cluster"
             if even
             else "no structure beyond one cluster"
+        )
+    if len(sizes) > MOST_PIECES / 2:
+        notes.append(
+            f"CLUBS|| holds at most {MOST_PIECES:,} pieces at once, so with this many clusters "
+            "some may have been joined; compare with kmeans at a larger k"
         )
     attributes = {
         "rules": options.rules,

@@ -70,7 +70,7 @@ def block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
 def label_and_tally(
     shard: Shard, space: Space, mixture: Mixture, guesses: np.ndarray, outlier_rate: float = 0.0
 ) -> Tally:
-    """Collective. Label every row, sum up the clusters and sample the outliers, in one pass.
+    """Collective. Label every row, sum up the clusters and sample the odd rows, in one pass.
 
     `guesses` are rows near the centres; squares are summed about them, so that little cancels.
     """
@@ -87,15 +87,17 @@ def label_and_tally(
 
     def visit(block: Block, flat: np.ndarray) -> None:
         row_sums, weight_sums, squares, sizes = parts_of(flat)
+        odd = np.empty(block.n_rows, bool)
         for places, rows, points in points_in(block, space):
-            labels, weights = mixture.label(points)[0], block.weights[places]
+            (labels, scores), weights = mixture.label(points), block.weights[places]
+            odd[places] = mixture.odd(labels, scores)
             block.labels[places] = labels
             row_format.add(row_sums, rows, weights, labels)
             clubs_rows.add_squares(rows, weights, labels, guesses, squares, sizes)
         if shard.weighted:
             weight_format.add(weight_sums, block.weights[:, None], labels=block.labels)
         if outlier_rate:
-            chosen = pick(block, key, outlier_rate, np.flatnonzero(block.labels < 0))
+            chosen = pick(block, key, outlier_rate, np.flatnonzero(odd))
             drawn.append(draw_of(block, chosen, space.points_of(block.take(chosen))))
 
     flat = shard.sum(lambda: np.zeros(ends[-1], np.int64), visit)

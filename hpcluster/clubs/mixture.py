@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from hpcluster.kernels import clubs_assign
 from hpcluster.shard import Block, Shard
 
 REACH = 6.0  # a piece whose log density is further below the highest gets no share
+_EXPECTED = 0.9997  # of a Gaussian's rows; the farther ones are odd
 _RIDGE = 2e-6
 
 
@@ -63,6 +65,22 @@ class Mixture:
         clubs_assign.label_points(points, self._narrowed, self.clusters, *noise, labels, scores)
         return labels, scores
 
+    def odd(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Flags the outliers, and the points far out in their cluster's tail.
+
+        A cluster too small for the sample is among them, even where a large one claims its rows.
+        """
+        return np.asarray(scores > self._odd_scores.take(labels))
+
+    @functools.cached_property
+    def _odd_scores(self) -> np.ndarray:
+        lowest = np.full(self.clusters.max(initial=-1) + 2, np.inf)
+        np.minimum.at(lowest, self.clusters, self.offsets)
+        tail = chi_squared_quantile(_EXPECTED, self.means.shape[1]) / 2
+        scores = self.noise_level - lowest + tail
+        scores[-1] = -np.inf  # for label -1
+        return scores
+
     def share(self, points: np.ndarray, reach: float = REACH) -> tuple[Shares, np.ndarray]:
         """Each point's owners, and the log density of the strongest."""
         shape = len(points), clubs_assign.MOST_OWNERS
@@ -90,15 +108,8 @@ class Mixture:
 
     def subset(self, chosen: np.ndarray) -> Mixture:
         means, whiteners, full, offsets = (values[chosen] for values in self.gaussians)
-        return Mixture(
-            means,
-            whiteners,
-            full,
-            offsets,
-            self.clusters[chosen],
-            self.noise_level,
-            self.noise_label,
-        )
+        noise = self.noise_level, self.noise_label
+        return Mixture(means, whiteners, full, offsets, self.clusters[chosen], *noise)
 
     def joined_by(self, extra: Mixture) -> Mixture:
         """With more clusters, over the same noise."""
@@ -106,6 +117,18 @@ class Mixture:
         means, whiteners, full, offsets = map(np.concatenate, pairs)
         clusters = np.append(self.clusters, extra.clusters + self.clusters.max(initial=-1) + 1)
         return Mixture(means, whiteners, full, offsets, clusters, self.noise_level)
+
+
+@functools.cache
+def chi_squared_quantile(share: float, degrees: int) -> float:
+    """By bisection on the incomplete gamma series, as SciPy is slow to import."""
+    shape, low, high = degrees / 2, 0.0, 40.0 + 2 * degrees
+    for _ in range(50):
+        half = (low + high) / 4
+        terms = np.cumprod(half / (shape + np.arange(1, 400)))
+        below = (1 + terms.sum()) * math.exp(shape * math.log(half) - half - math.lgamma(shape + 1))
+        low, high = (2 * half, high) if below < share else (low, 2 * half)
+    return low
 
 
 class Assignment(NamedTuple):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from hpcluster.clubs.frame import find_frame
 from hpcluster.clubs.labeling import points_in
-from hpcluster.clubs.mixture import Mixture, assign
+from hpcluster.clubs.mixture import Mixture, assign, chi_squared_quantile
 from hpcluster.clubs.paper_divide import Rows, calinski_harabasz, divide
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices
 from hpcluster.clubs.progress import Progress
@@ -83,17 +82,6 @@ class PaperRules:
         whiteners = diagonal_matrices(1 / np.sqrt(pieces.variances + self.frame.least_variance))
         clusters, level = np.arange(k, dtype=np.int32), -chi_squared_quantile(_COVERED, r) / 2
         return Mixture(pieces.means, whiteners, np.zeros(k, bool), np.zeros(k), clusters, level)
-
-
-def chi_squared_quantile(share: float, degrees: int) -> float:
-    """By bisection on the incomplete gamma series, as SciPy is slow to import."""
-    shape, low, high = degrees / 2, 0.0, 40.0 + 2 * degrees
-    for _ in range(50):
-        half = (low + high) / 4
-        terms = np.cumprod(half / (shape + np.arange(1, 400)))
-        below = (1 + terms.sum()) * math.exp(shape * math.log(half) - half - math.lgamma(shape + 1))
-        low, high = (2 * half, high) if below < share else (low, 2 * half)
-    return low
 
 
 def _noise_blocks(counts: np.ndarray, widths: np.ndarray, cores: np.ndarray) -> np.ndarray:

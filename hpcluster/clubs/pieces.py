@@ -44,6 +44,10 @@ class Pieces:
     def variances(self) -> np.ndarray:
         return np.maximum(diagonals(self.scatters), 0) / self.counts[:, None]
 
+    @property
+    def covariances(self) -> np.ndarray:
+        return np.asarray(self.scatters / self.counts[:, None, None])
+
     def merged(self, first: np.ndarray, second: np.ndarray) -> Pieces:
         """The unions of pairs, under the first piece's number."""
         counts = self.counts[first] + self.counts[second]

@@ -61,7 +61,7 @@ class Rules(Protocol):
     def refine(self, progress: Progress) -> Progress: ...
 
     def outlier_rate(self, progress: Progress) -> float:
-        """The share of the outliers that `rescue` should be given."""
+        """The share of the odd rows (see `Mixture.odd`) that `rescue` should be given."""
 
     def rescue(self, progress: Progress, outliers: Draw, rate: float) -> Progress:
-        """Add the clusters that are found among a sample of the outliers."""
+        """Add the clusters that are found among a sample of the odd rows."""
