@@ -141,6 +141,7 @@ class Examiner:
 
         sums = self.rows.shard.sum(lambda: np.zeros((len(counted), *self._shape), np.int64), add)
         found = {block: own.copy() for block, own in zip(counted, sums, strict=True)}
+        del sums
         for smaller, larger in counted.items():
             if larger >= 0:
                 found[larger] = self._kept.pop(int(blocks.parent[larger]))
@@ -158,10 +159,11 @@ class Examiner:
 
 
 def _read(block: int, marginals: np.ndarray, blocks: Blocks, frame: Frame) -> Examined:
-    """Sums of squares are in units of the widest cell."""
+    """Sums of squares are in units of the widest cell. Overwrites `marginals`."""
     r, steps = len(frame.low), frame.width / N_CELLS
     stretch = np.square(steps / steps.max())
-    counts, below = marginals[:, :, r], marginals.cumsum(axis=1)
+    counts = marginals[:, :, r].copy()
+    below = np.cumsum(marginals, axis=1, out=marginals)
     whole = below[0, -1]
     n = max(whole[r], 1e-9)
     mean = whole[:r] / n
@@ -174,9 +176,8 @@ def _read(block: int, marginals: np.ndarray, blocks: Blocks, frame: Frame) -> Ex
     )
 
     n_below, n_above = below[:, :, r], below[:, -1:, r] - below[:, :, r]
-    excess = np.einsum(
-        "acb,b->ac", np.square(below[:, :, :r] - n_below[:, :, None] * mean), stretch
-    )
+    deviations = (sums[:, :r] - sums[:, r, None] * mean for sums in below)
+    excess = np.array([(np.square(deviation) * stretch).sum(axis=1) for deviation in deviations])
     gains = np.divide(
         excess * n, n_below * n_above, np.zeros_like(excess), where=n_below * n_above > 0
     )
