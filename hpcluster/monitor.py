@@ -11,6 +11,7 @@ from typing import Any
 
 # Replicated arrays, numbers and strings by name: what a checkpoint can hold.
 State = dict[str, Any]
+SHARED_BYTES = 1 << 24  # a journal does not copy a larger array, so never change one once kept
 
 
 class Listener:

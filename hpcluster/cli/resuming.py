@@ -19,7 +19,7 @@ import numpy as np
 import hpcluster
 from hpcluster.cli.job import Job
 from hpcluster.errors import InputError, Stopped
-from hpcluster.monitor import Journal, State
+from hpcluster.monitor import SHARED_BYTES, Journal, State
 from hpcluster.options import Options
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
@@ -86,7 +86,10 @@ class Checkpoints(Journal):
     def keep(self, key: str, state: State) -> None:
         self._recalled.pop(key, None)
         if self._group.rank == 0:
-            self._kept[key] = copy.deepcopy(state)
+            self._kept[key] = {
+                name: it if getattr(it, "nbytes", 0) > SHARED_BYTES else copy.deepcopy(it)
+                for name, it in state.items()
+            }
             self._newest = dict(self._kept)
             if monotonic() >= self._due:
                 self._save_or_warn()
