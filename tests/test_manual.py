@@ -72,6 +72,11 @@ def test_the_readme_and_the_reference_pages(follow):
     assert "clubs: 32 clusters" in follow([own_files.replace("-n 16", "-n 2")])
 
 
+def test_the_pages_on_other_methods(follow):
+    assert "top terms" in follow(examples("docs/documents.md", "sh"))
+    assert "chosen" in follow(examples("docs/methods.md", "sh"))
+
+
 def test_the_python_page(launch, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     *local, on_ranks = examples("docs/python.md", "python")
