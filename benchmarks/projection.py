@@ -68,7 +68,8 @@ def measure(words: list[str]) -> tuple[Counter, MpiGroup, dict]:
         undo.callback(setattr, owner, name, inner)
 
     with contextlib.ExitStack() as undo, contextlib.redirect_stdout(io.StringIO()) as printed:
-        counted(Shard, "fold", "shared")
+        for owner, name in (Shard, "fold"), (Shard, "drop_state"), (os, "fsync"):
+            counted(owner, name, "shared")
         counted(MpiGroup, "on_root", "rank 0")
         for name in "_reduce", "gather_all", "broadcast", "meet", "_least":
             counted(MpiGroup, name, "waiting")
@@ -95,10 +96,14 @@ def start_up_seconds(command: str, folder: Path) -> float:
 def project(typed: list[str], folder: Path) -> None:
     latency = one_way_seconds(8, 2000)
     bandwidth = (1 << 22) / (one_way_seconds(1 << 22, 20) - latency)
-    output = ["-o", str(folder / "result.h5"), "--overwrite", "--json", "--quiet"]
-    for _ in range(2):  # the first loads the kernels
+    output = ["-o", str(folder / "result.h5"), "--json", "--quiet"]
+    runs = []
+    for _ in range(3):  # the first loads the kernels, and meets a cold cache
+        if COMM.rank == 0:
+            (folder / "result.h5").unlink(missing_ok=True)
         spent, group, facts = measure([*typed, *output, "--threads", "1", "--no-balance"])
-    shared = COMM.allreduce(spent["shared"])
+        runs.append((COMM.allreduce(spent["shared"]), spent["rank 0"], spent["repeated"]))
+    shared, spent["rank 0"], spent["repeated"] = np.min(runs, axis=0)
     if COMM.rank:
         return
     start_up, alone = start_up_seconds(typed[0], folder), spent["rank 0"] + spent["repeated"]
