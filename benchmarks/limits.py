@@ -87,7 +87,8 @@ def run(folder: str, k: int, n_ranks: int, n_threads: int) -> tuple[float, float
 
 def growth() -> None:
     print(
-        "| Case | One core | Two threads | Two ranks | A tenth of the rows | Memory, and a tenth's |"
+        "| Case | One core | Two threads | Two ranks | A tenth of the rows "
+        "| Memory, and a tenth's |"
     )
     print("|---" * 6 + "|")
     for case in map(Case.parse, GROWTH_CASES):

@@ -120,7 +120,9 @@ def test_streamed_sparse_rows_give_the_same_bits(cli, tmp_path):
     assert "streamed" in done.stderr
     expected = KMeans(6, metric="cosine", random_state=0).fit(rows)
     assert np.array_equal(KMeans.load(tmp_path / "r.h5").labels_, expected.labels_)
-    assert np.array_equal(KMeans.load(tmp_path / "r.h5").cluster_centers_, expected.cluster_centers_)
+    assert np.array_equal(
+        KMeans.load(tmp_path / "r.h5").cluster_centers_, expected.cluster_centers_
+    )
 
 
 def test_news_articles(cli, shared_data, tmp_path):

@@ -33,6 +33,7 @@ class TooFewNodes(InputError):
         super().__init__(f"{finding}, fewer than the {k} clusters asked for; choose fewer")
         self.n_nodes = n_nodes
 
+
 _MOST_CLUSTERS, _MOST_LANDMARKS = 2000, 50_000
 
 
