@@ -112,7 +112,8 @@ def test_bad_input_gets_one_line_and_changes_no_file(cli, tmp_path, words, cause
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, None])
-def test_help_has_examples_that_parse(name, capsys):
+def test_help_has_examples_that_parse(name, capsys, monkeypatch):
+    monkeypatch.setattr("hpcluster.cli.main.launcher_rank", lambda: 0)  # no other rank prints
     with pytest.raises(SystemExit, match="0"):
         parse([name, "--help"] if name else [])
     examples = capsys.readouterr().out.partition("examples:\n")[2].splitlines()
