@@ -17,16 +17,15 @@ from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.distance import MANHATTAN
 from hpcluster.kernels.panel import Panel, aligned
 from hpcluster.kernels.simd import LANES, get, put
+from hpcluster.kernels.squares import fold_minimum, line_minima
+from hpcluster.kernels.steps import INFINITY, ROWS, STEP
 from hpcluster.kernels.tiles import (
     BEST,
     COST,
     ERROR,
-    INFINITY,
     MARGIN,
     NEAR,
-    ROWS,
     SLACK,
-    STEP,
     Changes,
     Tile,
     break_ties,
@@ -133,8 +132,8 @@ def _renew_margins(
         for line in range(LANES if count - first > STEP else STEP):
             scores = simd.load(tile.scores, (first + line) * ROWS, ROWS)
             leads = simd.where(scores > best, scores - best, INFINITY)
-            simd.store(square, line * LANES, simd.fold_minimum(leads, LANES))
-        far = simd.fma(simd.line_minima(square), cost_per_score(panel) * shrink, floor)
+            simd.store(square, line * LANES, fold_minimum(leads, LANES))
+        far = simd.fma(line_minima(square), cost_per_score(panel) * shrink, floor)
         far = far if panel.metric == MANHATTAN else simd.sqrt(simd.maximum(far, 0))
         ticks = simd.convert(simd.minimum(simd.maximum(far - reach, 0), FAR), np.int32)
         if count == len(panel.exact) and first + LANES <= count:

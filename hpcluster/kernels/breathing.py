@@ -17,7 +17,7 @@ from hpcluster.kernels.compile import bare, inline, kernel, routine
 from hpcluster.kernels.hashing import uniform
 from hpcluster.kernels.panel import aligned
 from hpcluster.kernels.simd import get, put
-from hpcluster.kernels.tiles import (
+from hpcluster.kernels.steps import (
     INFINITY,
     ROWS,
     SQUARES,

@@ -14,7 +14,7 @@ from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.distance import MANHATTAN, MSD, cost
 from hpcluster.kernels.simd import get, put
-from hpcluster.kernels.tiles import ROWS, STEP
+from hpcluster.kernels.steps import ROWS, STEP
 
 _MOST_BUCKETS = 2048
 _HALVINGS = 3  # of a cell, after each sort along its longest side

@@ -72,7 +72,7 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
 
 
-def _vector_address(context: Any, builder: Any, sig: Any, args: Any, vector: Vector) -> Any:
+def vector_address(context: Any, builder: Any, sig: Any, args: Any, vector: Vector) -> Any:
     pointer = address(context, builder, sig.args[0], args[0], args[1])
     return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
 
@@ -98,7 +98,7 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     vector = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.load(_vector_address(context, builder, sig, args, vector), align=1)
+        return builder.load(vector_address(context, builder, sig, args, vector), align=1)
 
     return vector(array, types.intp, count), generate
 
@@ -110,7 +110,7 @@ def load_first(typing: Any, array: Any, offset: Any, n_used: Any, count: Any) ->
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         kind = context.get_value_type(vector)
-        pointer = _vector_address(context, builder, sig, args, vector)
+        pointer = vector_address(context, builder, sig, args, vector)
         mask = _first_lanes(builder, args[2], vector.count)
         return call_llvm(builder, "masked.load", kind, [pointer, _I32(1), mask, kind(None)], kind)
 
@@ -120,7 +120,7 @@ def load_first(typing: Any, array: Any, offset: Any, n_used: Any, count: Any) ->
 @operation
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        builder.store(args[2], _vector_address(context, builder, sig, args, vector), align=1)
+        builder.store(args[2], vector_address(context, builder, sig, args, vector), align=1)
 
     return (
         (types.void(array, types.intp, vector), generate) if array.dtype == vector.dtype else None
@@ -132,7 +132,7 @@ def store_first(typing: Any, array: Any, offset: Any, n_used: Any, vector: Any) 
     """Write only the first `n_used` lanes."""
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        pointer = _vector_address(context, builder, sig, args, vector)
+        pointer = vector_address(context, builder, sig, args, vector)
         mask = _first_lanes(builder, args[2], vector.count)
         call_llvm(builder, "masked.store", ir.VoidType(), [args[3], pointer, _I32(1), mask])
 
@@ -267,7 +267,7 @@ def _unary(emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda typing, vector: lanewise(emit)(vector))
 
 
-def _compare(builder: Any, dtype: Any, symbol: str, left: Any, right: Any) -> Any:
+def compare_lanes(builder: Any, dtype: Any, symbol: str, left: Any, right: Any) -> Any:
     if isinstance(dtype, types.Float):
         compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
     else:
@@ -296,7 +296,7 @@ def _arithmetic(on_floats: str, on_integers: str) -> Callable[..., Any]:
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
-    return lambda builder, dtype, left, right: _compare(builder, dtype, symbol, left, right)
+    return lambda builder, dtype, left, right: compare_lanes(builder, dtype, symbol, left, right)
 
 
 _define((operator.add, operator.iadd), _arithmetic("fadd", "add"))
@@ -321,7 +321,9 @@ for _name, _symbol in {
 
 def _extreme(symbol: str) -> Any:
     return _binary(
-        lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, symbol, a, b), a, b)
+        lambda builder, dtype, a, b: builder.select(
+            compare_lanes(builder, dtype, symbol, a, b), a, b
+        )
     )
 
 
@@ -399,67 +401,8 @@ def _reduction(emit: Callable[..., Any], adjacent: bool = False) -> Any:
 
 total = _reduction(_arithmetic("fadd", "add"))
 total_by_pairs = _reduction(_arithmetic("fadd", "add"), adjacent=True)  # NumPy's order
-least = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, "<", x, y), x, y))
-greatest = _reduction(lambda b, dtype, x, y: b.select(_compare(b, dtype, ">", x, y), x, y))
-
-
-_DISTANCES = [1 << bit for bit in range(LANES.bit_length() - 1)]
-
-
-def _swap(builder: Any, upper: Any, lower: Any, distance: int) -> tuple[Any, Any]:
-    """One stage of a transposition: swap the off-diagonal quarters of squares of this size."""
-    lanes = [i + (LANES - distance) * bool(i & distance) for i in range(LANES)]
-    first = shuffle(builder, upper, lower, lanes)
-    return first, shuffle(builder, upper, lower, [i + distance for i in lanes])
-
-
-@operation
-def line_minima(typing: Any, square: Any) -> Any:
-    """The least value in each line of a LANES × LANES array of floats."""
-    vector = Vector(square.dtype, LANES)
-
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        places = [[args[0], cgutils.intp_t(number * LANES)] for number in range(LANES)]
-        lines = [
-            builder.load(_vector_address(context, builder, sig, at, vector), align=1)
-            for at in places
-        ]
-        for distance in _DISTANCES:
-            pairs = [
-                _swap(builder, lines[i], lines[i + 1], distance) for i in range(0, len(lines), 2)
-            ]
-            lines = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in pairs]
-        return lines[0]
-
-    return vector(square), generate
-
-
-@operation
-def transpose(
-    typing: Any, source: Any, offset: Any, stride: Any, target: Any, place: Any, step: Any
-) -> Any:
-    """Copy a LANES × LANES square between arrays, transposed. Its lines lie `stride` apart in
-    the source and `step` apart in the target.
-    """
-
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        kind = context.get_value_type(Vector(source.dtype, LANES)).as_pointer()
-
-        def line(which: int, number: int) -> Any:
-            array, first, apart = args[which : which + 3]
-            at = builder.add(first, builder.mul(apart, apart.type(number)))
-            return builder.bitcast(address(context, builder, sig.args[which], array, at), kind)
-
-        lines = [builder.load(line(0, number), align=1) for number in range(LANES)]
-        for distance in _DISTANCES:
-            for i in (i for i in range(LANES) if not i & distance):
-                lines[i], lines[i + distance] = _swap(
-                    builder, lines[i], lines[i + distance], distance
-                )
-        for number, values in enumerate(lines):
-            builder.store(values, line(3, number), align=1)
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+least = _reduction(lambda b, dtype, x, y: b.select(compare_lanes(b, dtype, "<", x, y), x, y))
+greatest = _reduction(lambda b, dtype, x, y: b.select(compare_lanes(b, dtype, ">", x, y), x, y))
 
 
 @operation
@@ -478,20 +421,3 @@ def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(args[2], address(context, builder, array, args[0], args[1]))
 
     return types.void(array, types.intp, array.dtype), generate
-
-
-@operation
-def fold_minimum(typing: Any, vector: Any, count: Any) -> Any:
-    """The lane-wise least of a vector's consecutive parts of `count` lanes."""
-    size = count.literal_value
-
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        starts = range(0, vector.count, size)
-        result, *parts = (shuffle(builder, args[0], args[0], range(i, i + size)) for i in starts)
-        for part in parts:
-            result = builder.select(
-                _compare(builder, vector.dtype, "<", result, part), result, part
-            )
-        return result
-
-    return Vector(vector.dtype, size)(vector, count), generate

@@ -17,6 +17,7 @@ import numpy as np
 from hpcluster.kernels import simd
 from hpcluster.kernels.compile import inline, kernel
 from hpcluster.kernels.simd import LANES, get, put
+from hpcluster.kernels.squares import transpose
 from hpcluster.source import Csr
 
 NARROW, WIDE = LANES, 4 * LANES  # centres that meet an entry together
@@ -118,7 +119,7 @@ def fill_terms(table: Table, columns: tuple[int, int]) -> None:
                     place = (center - first) * _STRIP + at
                     simd.store(strip, place, simd.convert(rounded, np.int32))
             for at in range(0, count, LANES):
-                simd.transpose(strip, at, _STRIP, square, 0, LANES)
+                transpose(strip, at, _STRIP, square, 0, LANES)
                 for line in range(min(LANES, count - at)):
                     ticks = simd.convert(simd.load(square, line * LANES, LANES), np.int16)
                     simd.store(table.terms, (start + at + line) * width + first, ticks)

@@ -9,7 +9,8 @@ import numpy as np
 
 from hpcluster.kernels import bounds
 from hpcluster.kernels.simd import LANES
-from hpcluster.kernels.tiles import ROWS, STEP, Changes
+from hpcluster.kernels.steps import ROWS, STEP
+from hpcluster.kernels.tiles import Changes
 from hpcluster.kmeans.search.frame import Frame
 from hpcluster.metrics import Metric
 from hpcluster.shard import Block, Shard

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcluster.block import Block
 from hpcluster.kernels import bounds, grid
-from hpcluster.kernels.tiles import ROWS
+from hpcluster.kernels.steps import ROWS
 from hpcluster.kmeans.search.full import (
     NO_KEYS,
     NO_MARGINS,
