@@ -146,6 +146,7 @@ def test_too_few_distinct_rows_are_refused(init, copies):
         (np.eye(2), {"n_clusters": 8}, "exceeds the 2 rows"),
         (np.float32([[1, 2], [3, np.nan]]), {"n_clusters": 1}, "row 1, column 1"),
         (column(1, 1e200), {"n_clusters": 1}, "rescale"),
+        (column(1e-200, 3e-200), {"n_clusters": 2}, "would vanish"),
         (np.eye(3), {"n_clusters": 2, "init": np.eye(2)}, "shape"),
         (np.eye(2), {"n_clusters": 2, "init": np.full((2, 2), np.nan)}, "NaN"),
     ],

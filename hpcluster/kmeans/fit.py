@@ -134,6 +134,11 @@ def check_count(shard: Shard, k: int) -> None:
 
 def _check(shard: Shard, options: Options) -> None:
     k = options.n_clusters
+    if 0 < shard.survey.largest < 1 / LARGEST_VALUE:
+        raise InputError(
+            f"no value of {name} is larger than {shard.survey.largest:g}, so that squared "
+            "distances would vanish; rescale it"
+        )
     check_combination(shard, options)
     check_count(shard, k)
     if isinstance(options.init, str):

@@ -18,7 +18,7 @@ from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.kmeans.sparse import seeding as sparse
 from hpcluster.kmeans.summary import best_centers
-from hpcluster.memory.plan import seeding_rows
+from hpcluster.memory.plan import seeding_cells, seeding_rows
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.monitor import Journal, Monitor, State
 from hpcluster.options import Options
@@ -29,7 +29,6 @@ from hpcluster.subset import subset
 
 _EUCLIDEAN = METRICS["euclidean"]
 _ROUNDS = 5
-_FEW_ROWS = 4096  # are searched as they are, which is quicker than summarising them
 
 
 def seed_centers(
@@ -174,8 +173,7 @@ def summary_of(
     """Points and weights that stand for the rows, finely enough for up to k clusters."""
     n_samples = shard.n_samples
     n_kept = seeding_rows(n_samples, shard.n_features, k)
-    # A few cells for each centre, and more while the rounds cost under two passes of Lloyd's.
-    n_cells = max(6 * k + 800, min(2 * k * n_samples // n_kept, 4096))
+    n_cells = seeding_cells(n_samples, shard.n_features, k)
 
     def summary() -> State:
         thins = n_samples > 1.5 * n_kept
@@ -183,7 +181,7 @@ def summary_of(
             points, weights = _summarise(rows, n_cells, key, monitor)
         return {"points": points, "weights": weights}
 
-    if n_samples <= max(n_cells, _FEW_ROWS):
+    if n_samples <= n_cells:
         return _all_rows(shard)
     points, weights = monitor.step(f"{name}/summary", summary).values()
     return points, weights

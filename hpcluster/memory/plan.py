@@ -162,6 +162,16 @@ def seeding_rows(n_samples: int, n_features: int, k: int) -> int:
     return max(64 * k + (1 << 15), min(n_samples // 16, (1 << 22) // (n_features + 8)))
 
 
+def seeding_cells(n_samples: int, n_features: int, k: int) -> int:
+    """The size of the summary: a few cells for each centre, and more while drawing them costs
+    under two of Lloyd's passes. Few rows are quicker to search as they are.
+    """
+    if n_samples <= 4096:
+        return n_samples
+    affordable = 2 * k * n_samples // seeding_rows(n_samples, n_features, k)
+    return max(6 * k + 800, min(affordable, 4096))
+
+
 def _sample_bytes(source: Source, k: int, row_bytes: int, budget: Budget) -> int:
     """A larger sample of k-means is streamed. The others have a bounded size, and some copies."""
     n, width = source.n_samples, _values_per_row(source)
@@ -212,8 +222,9 @@ def _check_seeding(source: Source, options: Options, n_threads: int, budget: Bud
     """The bytes of the cells in which k-means|| sums up the rows, or of the rows if as few."""
     if source.sparse or not isinstance(options.init, str) or options.init != "parallel":
         return 0
-    n_cells, need = 10 * options.n_clusters + 500, 16 * source.n_samples * source.n_features
-    if source.n_samples > 4 * n_cells:
+    n_cells = seeding_cells(source.n_samples, source.n_features, options.n_clusters)
+    need = 16 * source.n_samples * source.n_features
+    if source.n_samples > n_cells:
         need = center_bytes(source, n_cells, n_threads)
     if need > budget.ceiling + PROCESS_BYTES:
         raise InputError(
