@@ -7,9 +7,11 @@ python benchmarks/limits.py growth    # two cores against one, and ten times the
 from __future__ import annotations
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jobs
@@ -29,7 +31,7 @@ PEAK_CASES = (
 )
 GROWTH_CASES = ("blobs:2e7:16:32", "uniform:2e6:64:256")
 N_ITER = 20
-WIDTH = 12 * simd.LANES  # enough independent sums to keep every unit busy
+WIDTH = simd.LANES**2  # half the registers, which keeps every unit busy
 
 
 @numba.njit
@@ -76,13 +78,21 @@ def peak() -> None:
 
 
 def run(folder: str, k: int, n_ranks: int, n_threads: int) -> tuple[float, float]:
-    """The best of three runs' seconds of reading, iterating and writing, and its peak in MB."""
+    """The best of five runs' seconds of reading, iterating and writing, and its peak in MB."""
     words = ["kmeans", Path(folder, "rows.npy"), "-k", k, "--init", Path(folder, "start.npy")]
     words += ["--max-iter", N_ITER, "--tol", 0, "--threads", n_threads, "--json", "--quiet"]
     words += ["-o", Path(folder, "result.h5"), "--overwrite"]
-    runs = [jobs.run(jobs.command(*words, ranks=n_ranks)) for _ in range(3)]
+    runs = [jobs.run(jobs.command(*words, ranks=n_ranks)) for _ in range(5)]
     phases = "reading", "iterating", "writing"
     return min((sum(it["seconds"][name] for name in phases), it["peak"] / 1e6) for it in runs)
+
+
+def save(case: Case, folder: str) -> None:
+    rows = case.rows()
+    np.save(Path(folder, "start.npy"), rows[: case.k])
+    with Path(folder, "rows.npy").open("wb") as file:
+        np.save(file, rows)
+        os.fsync(file)  # or the disk would take a core from the timed runs
 
 
 def growth() -> None:
@@ -92,14 +102,13 @@ def growth() -> None:
     )
     print("|---" * 6 + "|")
     for case in map(Case.parse, GROWTH_CASES):
-        rows = case.rows()
-        with tempfile.TemporaryDirectory() as folder:
-            np.save(Path(folder, "start.npy"), rows[: case.k])
-            np.save(Path(folder, "rows.npy"), rows)
+        # A child's peak memory starts from its parent's, so another process makes the rows.
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
+            writer.submit(save, case, folder).result()
             (one, memory), *two = (
                 run(folder, case.k, *cores) for cores in ((1, 1), (1, 2), (2, 1))
             )
-            np.save(Path(folder, "rows.npy"), rows[: case.n // 10])
+            writer.submit(save, case._replace(n=case.n // 10), folder).result()
             tenth, less_memory = run(folder, case.k, 1, 1)
         cells = " | ".join(
             f"{time:.2f} s ({one / time:.2f}×)" for time in (*(t for t, _ in two), tenth)

@@ -26,7 +26,9 @@ def main() -> None:
         ratios = [min(times[it] for it in PEERS) / times["hpcluster"] for times in table.values()]
         axes.plot(ratios, list(table), marker, label=name)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlim=(0, None), xlabel="Time of the fastest peer ÷ ours, for twenty iterations")
+    axes.set_xscale("log")
+    axes.set_xticks([1, 2, 3, 5, 10, 20, 50], ["1", "2", "3", "5", "10", "20", "50"])
+    axes.set(xlabel="Time of the fastest peer ÷ ours, for twenty iterations")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
