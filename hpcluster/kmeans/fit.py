@@ -136,8 +136,8 @@ def _check(shard: Shard, options: Options) -> None:
     k = options.n_clusters
     if 0 < shard.survey.largest < 1 / LARGEST_VALUE:
         raise InputError(
-            f"no value of {name} is larger than {shard.survey.largest:g}, so that squared "
-            "distances would vanish; rescale it"
+            f"no value of {shard.source.about.name} is larger than {shard.survey.largest:g}, "
+            "so that squared distances would vanish; rescale it"
         )
     check_combination(shard, options)
     check_count(shard, k)
