@@ -8,18 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hpcluster.aligned import aligned_bytes
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.source import Rows
 
 # What a block holds beside the algorithms' state, whose names have no dot.
 ROWS, WEIGHTS, KEPT = ".rows", ".weights", ".kept"
 _HUGE_PAGE = 2 << 20
-
-
-def aligned_bytes(n_bytes: int) -> np.ndarray:
-    room = np.empty(n_bytes + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    return room[start : start + n_bytes]
 
 
 def _lasting_bytes(n_bytes: int) -> np.ndarray:

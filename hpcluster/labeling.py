@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpcluster.errors import InputError
-from hpcluster.exact import Bins
-from hpcluster.kmeans.nearest import assign_rows, label_rows, own_costs
+from hpcluster.kmeans.nearest import assign_rows, label_and_tally, label_rows, own_costs
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
 from hpcluster.shard import Block, Shard
@@ -42,7 +41,7 @@ def label_with(shard: Shard, model: Model, scores: bool = False) -> Model:
     if model.algorithm == "kmeans":
         sizes, inertia = label_rows(shard, model.centers, model.metric, scores)
     else:
-        sizes, inertia = _label_and_tally(shard, model, scores)
+        sizes, inertia = _label_with_outliers(shard, model, scores)
     attributes = dict(model.attributes)
     if "n_outliers" in attributes:
         attributes["n_outliers"] = shard.n_samples - int(sizes.sum())
@@ -61,17 +60,14 @@ def _block_labeler(shard: Shard, model: Model, scores: bool) -> Callable[[Block]
     raise InputError(f"this version cannot label rows with a result of {model.algorithm}")
 
 
-def _label_and_tally(shard: Shard, model: Model, scores: bool) -> tuple[np.ndarray, float]:
-    """Collective. In one pass, since the rows may be streamed."""
-    label, k, empty = _block_labeler(shard, model, scores), len(model.centers), Bins.zeros()
+def _label_with_outliers(shard: Shard, model: Model, scores: bool) -> tuple[np.ndarray, float]:
+    """Collective. The sizes and inertia of the rows that are not labelled -1."""
+    set_labels, metric = _block_labeler(shard, model, scores), METRICS[model.metric]
 
-    def visit(block: Block, totals: np.ndarray) -> None:
-        label(block)
-        labels = block.labels
-        costs = own_costs(block.rows, np.maximum(labels, 0), model.centers, METRICS[model.metric])
-        totals[:k] += np.bincount(labels + 1, minlength=k + 1)[1:]
-        Bins.add(totals[k:].reshape(empty.shape), costs, block.weights, np.minimum(labels, 0))
+    def label(block: Block) -> np.ndarray:
+        set_labels(block)
+        costs = own_costs(block.rows, np.maximum(block.labels, 0), model.centers, metric)
+        costs[block.labels < 0] = 0
+        return costs
 
-    totals = shard.sum(lambda: np.zeros(k + empty.size, np.int64), visit)
-    cost = float(Bins.to_floats(totals[k:].reshape(empty.shape))[0])
-    return totals[:k], cost * METRICS[model.metric].inertia_per_cost
+    return label_and_tally(shard, len(model.centers), metric, label)

@@ -29,9 +29,6 @@ class Scaling(NamedTuple):
             return rows._replace(data=rows.data / self.spread[rows.indices])
         return (rows - self.offset) / self.spread
 
-    def undo(self, centers: np.ndarray) -> np.ndarray:
-        return centers * self.spread + self.offset
-
 
 def to_unit_length(rows: Rows) -> Rows:
     """Rows of length 1, in float64. A zero row stays zero."""

@@ -54,6 +54,13 @@ class Task:
         return cls(fit, build(Options, job.arguments), build(InputOptions, job.arguments))
 
 
+def with_default_metric(job: Job, options: Options, source: Source) -> Options:
+    """Documents are compared by cosine, unless --metric was given."""
+    if source.about.documents and "metric" not in job.arguments:
+        return dataclasses.replace(options, metric="cosine")
+    return options
+
+
 def run_task(job: Job, task: Task) -> None:
     """Collective."""
     arguments, group, monitor = job.arguments, job.group, job.monitor

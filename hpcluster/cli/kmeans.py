@@ -79,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(job: Job) -> None:
-    from hpcluster.cli.fitting import Task, run_task
+    from hpcluster.cli.fitting import Task, run_task, with_default_metric
     from hpcluster.kmeans.fit import fit_kmeans
     from hpcluster.store.centers import read_centers
 
@@ -104,9 +104,7 @@ def run(job: Job) -> None:
                 f"the centres in {start} have {given.shape[1]} columns, "
                 f"but {source.about.name} has {source.n_features}"
             )
-        if source.about.documents and "metric" not in arguments:
-            return dataclasses.replace(options, metric="cosine")
-        return options
+        return with_default_metric(job, options, source)
 
     def fit(shard: Shard, options: Options, monitor: Monitor) -> Model:
         if given is not None and shard.scaling is not None:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
+import functools
 from typing import TYPE_CHECKING
 
 from hpcluster.cli.arguments import add_choice, add_fitting, count, section
-from hpcluster.options import POWER_STEPS, Options
+from hpcluster.options import POWER_STEPS
 
 if TYPE_CHECKING:
     from hpcluster.cli.job import Job
-    from hpcluster.source import Source
 
 USAGE = "INPUT [INPUT ...] -k K [options]"
 EXAMPLES = """\
@@ -62,19 +61,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(job: Job) -> None:
-    from hpcluster.cli.fitting import Task, run_task
+    from hpcluster.cli.fitting import Task, run_task, with_default_metric
     from hpcluster.pic.fit import check_options, fit_pic
     from hpcluster.pic.graph import as_graph
-
-    def adapt(options: Options, source: Source) -> Options:
-        if source.about.documents and "metric" not in job.arguments:
-            return dataclasses.replace(options, metric="cosine")
-        return options
 
     task = Task.of(job, fit_pic)
     check_options(task.options)
     if task.options.affinity == "landmarks":
-        task.adapt = adapt
+        task.adapt = functools.partial(with_default_metric, job)
     else:
         task.reshape = lambda source: as_graph(source, job.group, task.options.affinity)
     run_task(job, task)

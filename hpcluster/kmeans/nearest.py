@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hpcluster.exact import NO_LABELS, Bins
@@ -55,18 +57,33 @@ def label_rows(
 
     With `keep_distances`, each row's distance is left in `block.state("score", np.float64)`.
     """
-    measure, k, empty = METRICS[metric], len(centers), Bins.zeros()
+    measure = METRICS[metric]
 
-    def visit(block: Block, totals: np.ndarray) -> None:
+    def label(block: Block) -> np.ndarray:
         search.relabel(block, block.labels)
         costs = own_costs(block.rows, block.labels, centers, measure)
-        totals[:k] += np.bincount(block.labels, minlength=k)
-        Bins.add(totals[k:].reshape(empty.shape), costs, block.weights)
         if keep_distances:
             block.state("score", np.float64)[:] = measure.distances(costs)
+        return costs
 
     with make_search(shard, measure, centers, shard.options.search) as search:
         search.aim(centers)
-        totals = shard.sum(lambda: np.zeros(k + empty.size, np.int64), visit)
+        return label_and_tally(shard, len(centers), measure, label)
+
+
+def label_and_tally(
+    shard: Shard, k: int, metric: Metric, label: Callable[[Block], np.ndarray]
+) -> tuple[np.ndarray, float]:
+    """Collective. The replicated sizes and inertia, in the one pass that labels the rows.
+
+    `label` sets a block's labels and returns its rows' costs, which are 0 where a label is -1.
+    """
+    empty = Bins.zeros()
+
+    def visit(block: Block, totals: np.ndarray) -> None:
+        Bins.add(totals[k:].reshape(empty.shape), label(block), block.weights)
+        totals[:k] += np.bincount(block.labels + 1, minlength=k + 1)[1:]
+
+    totals = shard.sum(lambda: np.zeros(k + empty.size, np.int64), visit)
     cost = float(Bins.to_floats(totals[k:].reshape(empty.shape))[0])
-    return totals[:k], cost * measure.inertia_per_cost
+    return totals[:k], cost * metric.inertia_per_cost

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hpcluster.errors import InputError
@@ -35,13 +37,19 @@ def make_means(shard: Shard, metric: Metric, k: int) -> Means:
     return (SparseMeans if shard.sparse else Means)(shard, metric, k)
 
 
-def means_of_labels(shard: Shard, k: int, metric: Metric) -> Means:
+def means_of_labels(
+    shard: Shard,
+    k: int,
+    metric: Metric,
+    labels_of: Callable[[Block], np.ndarray] = lambda block: block.labels,
+) -> Means:
     """Collective. The sums of the blocks' rows by label; -1 is left out."""
     means = make_means(shard, metric, k)
 
     def add(block: Block) -> None:
-        every = np.flatnonzero(block.labels >= 0).astype(np.int32)
-        means.move(block, block.labels, (every, np.full_like(every, -1)))
+        labels = labels_of(block)
+        every = np.flatnonzero(labels >= 0).astype(np.int32)
+        means.move(block, labels, (every, np.full_like(every, -1)))
 
     shard.map(add)
     means.reduce()

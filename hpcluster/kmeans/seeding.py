@@ -14,7 +14,7 @@ from hpcluster.kernels.draw import thin
 from hpcluster.kmeans.draw import draw
 from hpcluster.kmeans.maxmin import farthest_rows
 from hpcluster.kmeans.nearest import own_costs
-from hpcluster.kmeans.rules import make_means
+from hpcluster.kmeans.rules import means_of_labels
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.kmeans.sparse import seeding as sparse
 from hpcluster.kmeans.summary import best_centers
@@ -209,14 +209,7 @@ def _summarise(
         while cover.size < n_cells - _ROUNDS and len(candidates := cover.draw(count, key)):
             cover.add(candidates)
             monitor.listener.advance("seeding", cover.size, n_cells)
-        means = make_means(shard, _EUCLIDEAN, cover.size)
-
-        def add(block: Block) -> None:
-            every = np.arange(block.n_rows, dtype=np.int32)
-            means.move(block, cover.owners(block), (every, np.full_like(every, -1)))
-
-        shard.map(add)
-        means.reduce()
+        means = means_of_labels(shard, cover.size, _EUCLIDEAN, cover.owners)
         used = means.weights > 0
         return means.centers(cover.chosen)[used], means.weights[used]
 

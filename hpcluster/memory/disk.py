@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster.block import aligned_bytes
+from hpcluster.aligned import aligned_bytes
 from hpcluster.errors import InputError
 from hpcluster.source import Place
 

@@ -17,7 +17,7 @@ class Step(enum.Enum):
 
 
 class TileCosts(NamedTuple):
-    """Rough cycles for one tile. Only their ratios matter, and those vary little by processor."""
+    """Rough cycles for one tile. Only their ratios matter; they were fitted on AVX-512."""
 
     k: int
     n_words: int
