@@ -15,7 +15,7 @@ from sklearn import cluster, metrics
 from threadpoolctl import threadpool_limits
 
 from hpcluster import KMeans
-from hpcluster.workload import Workload
+from hpcluster.store.workload import Workload
 
 COUNTS = range(2, 31)
 

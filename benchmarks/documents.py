@@ -18,8 +18,8 @@ from scipy import sparse
 from sklearn import cluster, metrics
 
 from hpcluster import KMeans
-from hpcluster.parallel import Group
-from hpcluster.store.inputs import InputOptions, open_input
+from hpcluster.core.parallel import Group
+from hpcluster.store.inputs.open import InputOptions, open_input
 
 SEEDS = range(10)
 

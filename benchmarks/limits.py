@@ -20,7 +20,7 @@ import numpy as np
 from inputs import Case
 
 import hpcluster
-from hpcluster.kernels import simd
+from hpcluster.kernels.base import simd
 
 PEAK_CASES = (
     "uniform:2e6:16:32",

@@ -11,11 +11,11 @@ import time
 import numpy as np
 from inputs import Case
 
+from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.nearest import assign_rows
 from hpcluster.options import Options
-from hpcluster.parallel import Group
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 CASES = "blobs:2e6:2:32 blobs:2e6:16:32 blobs:5e5:32:256 fashion:7e4:784:10 fashion:7e4:784:256"

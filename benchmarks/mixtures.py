@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.workload import WIDTH, Workload
+from hpcluster.store.workload import WIDTH, Workload
 
 
 class Truth(NamedTuple):

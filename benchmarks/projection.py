@@ -24,8 +24,8 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcluster.cli import job, main
-from hpcluster.parallel import MpiGroup
-from hpcluster.shard import Shard
+from hpcluster.core.parallel import MpiGroup
+from hpcluster.shard.shard import Shard
 
 COMM = MPI.COMM_WORLD
 RANKS = (1, 2, 16, 128, 1024)

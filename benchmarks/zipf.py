@@ -12,10 +12,10 @@ import time
 import numpy as np
 from scipy import sparse
 
+from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.options import Options
-from hpcluster.parallel import Group
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr
 
 N_ITER = 20

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from hpcluster.kernels import sums
+from hpcluster.kernels.base import sums
 
 MAX_ROWS = 2**33  # what `Bins` can hold
 NO_WEIGHTS = np.empty(0)  # kernels read an empty array as all ones

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
 from hpcluster.kmeans.nearest import assign_rows, label_and_tally, label_rows, own_costs
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 
 SCORE = "score"  # the block state that holds each row's distance or outlier score
 _KEPT_OPTIONS = ("metric", "missing", "scale", "rules", "seed")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
 
 _GRID = re.compile(r"([1-9]\d{0,8})[xX×]([1-9]\d{0,8})")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcluster.kernels import distance
+from hpcluster.kernels.base import distance
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
 from hpcluster.layout import check_split
 
 POWER_STEPS = 20_000  # `max_iter` of power iteration

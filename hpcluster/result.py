@@ -12,11 +12,11 @@ import numpy as np
 from hpcluster import __version__
 
 if TYPE_CHECKING:
+    from hpcluster.core.monitor import Monitor
+    from hpcluster.core.parallel import Group
     from hpcluster.model import Model
-    from hpcluster.monitor import Monitor
-    from hpcluster.parallel import Group
     from hpcluster.sample import Sample
-    from hpcluster.shard import Shard
+    from hpcluster.shard.shard import Shard
     from hpcluster.source import Description
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hpcluster.randomness import stream_key
+from hpcluster.core.randomness import stream_key
 from hpcluster.source import Rows, stack_rows
 
 if TYPE_CHECKING:
-    from hpcluster.shard import Block, Shard
+    from hpcluster.shard.shard import Block, Shard
 
 _MOST_ROWS = 6000
 _MOST_VALUES = 1 << 20
@@ -52,7 +52,7 @@ def draw_within(shard: Shard, sizes: np.ndarray, quotas: np.ndarray, key: int) -
 
 def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.ndarray:
     """Collective. Each drawn row's global number, row of the source, label, and weight's bits."""
-    from hpcluster.kernels.sampling import draw_by_label
+    from hpcluster.kernels.base.sampling import draw_by_label
 
     chances = (quotas + 3 * np.sqrt(quotas) + _LEAST_CHANCES) / np.maximum(counts, 1)
 

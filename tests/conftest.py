@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from hpcluster.launcher import launcher_rank, launcher_size
+from hpcluster.core.launcher import launcher_rank, launcher_size
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 # What a launcher leaves in the environment would make a child believe that it is a rank.
@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_unconfigure():
-    from hpcluster.parallel import world
+    from hpcluster.core.parallel import world
 
     with world().together(patient=True):  # or ranks that are done would poll in MPI_Finalize
         pass
@@ -51,7 +51,7 @@ def child_environment():
     kept = {name: it for name, it in os.environ.items() if not LAUNCHER_VARIABLES.match(name)}
     return kept | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": str(REPOSITORY),
+        "PYTHONPATH": os.pathsep.join([str(REPOSITORY), str(REPOSITORY / "tests/support")]),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",

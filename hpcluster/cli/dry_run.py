@@ -7,11 +7,11 @@ from collections import Counter
 from pathlib import Path
 
 from hpcluster.cli.job import Job
-from hpcluster.memory.limits import size_text
-from hpcluster.memory.plan import plan_memory
+from hpcluster.core.wording import plural, printable
 from hpcluster.options import Options
+from hpcluster.shard.memory.limits import size_text
+from hpcluster.shard.memory.plan import plan_memory
 from hpcluster.source import Source
-from hpcluster.wording import plural, printable
 
 _MOST_HOSTS = 8
 

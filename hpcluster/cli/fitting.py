@@ -6,29 +6,29 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from hpcluster import workload
 from hpcluster.cli import summary
 from hpcluster.cli.arguments import build
 from hpcluster.cli.dry_run import show_plan
 from hpcluster.cli.job import Job
 from hpcluster.cli.resuming import Checkpoints
-from hpcluster.errors import InputError
-from hpcluster.memory.limits import find_budget
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.progress import Printer
+from hpcluster.core.wording import printable
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor
 from hpcluster.options import Options
-from hpcluster.preparation import Scaling
-from hpcluster.progress import Printer
+from hpcluster.preparation.preparer import Scaling
 from hpcluster.result import describe_fit
 from hpcluster.sample import draw_sample
-from hpcluster.shard import Shard
+from hpcluster.shard.memory.limits import find_budget
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Description, Source
-from hpcluster.store.export import is_table
-from hpcluster.store.inputs import InputOptions, open_input
-from hpcluster.store.lock import sole_job
-from hpcluster.store.output import Output
-from hpcluster.store.result_writer import write_result
-from hpcluster.wording import printable
+from hpcluster.store import workload
+from hpcluster.store.inputs.open import InputOptions, open_input
+from hpcluster.store.outputs.export import is_table
+from hpcluster.store.outputs.lock import sole_job
+from hpcluster.store.outputs.output import Output
+from hpcluster.store.outputs.result_writer import write_result
 
 Fit = Callable[[Shard, Options, Monitor], Model]
 

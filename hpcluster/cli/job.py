@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from hpcluster.cli.signals import Signals
-from hpcluster.errors import InputError, RankError, Stopped
-from hpcluster.launcher import launcher_rank
-from hpcluster.monitor import Listener, Monitor
-from hpcluster.parallel import Group, world
-from hpcluster.progress import Printer
-from hpcluster.store.output import Output
+from hpcluster.core.errors import InputError, RankError, Stopped
+from hpcluster.core.launcher import launcher_rank
+from hpcluster.core.monitor import Listener, Monitor
+from hpcluster.core.parallel import Group, world
+from hpcluster.core.progress import Printer
+from hpcluster.store.outputs.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 PATIENCE_SECONDS = 20

@@ -17,8 +17,8 @@ from typing import NoReturn
 
 import hpcluster
 from hpcluster.cli.signals import Signals
-from hpcluster.errors import InputError
-from hpcluster.launcher import launcher_rank
+from hpcluster.core.errors import InputError
+from hpcluster.core.launcher import launcher_rank
 
 # Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
 COMMANDS = {
@@ -78,7 +78,7 @@ def _choose_command(words: Sequence[str]) -> str:
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The arguments, with the command's `run`."""
     name = _choose_command(words)
-    command = importlib.import_module(f"hpcluster.cli.{name}")
+    command = importlib.import_module(f"hpcluster.cli.commands.{name}")
     parser = _Parser(f"hpcluster {name}", command.__doc__, command.EXAMPLES, command.USAGE)
     command.add_arguments(parser)
     parser.set_defaults(command=name, run=command.run, typed=shlex.join(["hpcluster", *words]))

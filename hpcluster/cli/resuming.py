@@ -18,13 +18,13 @@ import numpy as np
 
 import hpcluster
 from hpcluster.cli.job import Job
-from hpcluster.errors import InputError, Stopped
-from hpcluster.monitor import SHARED_BYTES, Journal, State
+from hpcluster.core.errors import InputError, Stopped
+from hpcluster.core.monitor import SHARED_BYTES, Journal, State
 from hpcluster.options import Options
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
-from hpcluster.store.fingerprint import fingerprint
-from hpcluster.store.input_options import InputOptions
+from hpcluster.store.inputs.fingerprint import fingerprint
+from hpcluster.store.inputs.options import InputOptions
 
 # Any other option or argument is taken to change the answer, so a new one is safe by default.
 _HARMLESS = {

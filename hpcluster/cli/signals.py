@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from hpcluster.errors import Stopped
+from hpcluster.core.errors import Stopped
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _GRACE_SECONDS = 1.0

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster.profiles import column_names, top_terms
+from hpcluster.core.wording import duration, number, plural, printable
+from hpcluster.report.profiles import column_names, top_terms
 from hpcluster.result import Result
-from hpcluster.wording import duration, number, plural, printable
 
 _MOST_CLUSTERS = 40
 _MOST_COLUMNS = 8

@@ -21,7 +21,7 @@ from hpcluster.clubs.progress import Progress
 from hpcluster.clubs.sample import UNIT, Draw, Sample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import DROPPED, History
-from hpcluster.shard import Block
+from hpcluster.shard.shard import Block
 
 
 class Move(enum.Enum):

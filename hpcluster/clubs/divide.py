@@ -14,8 +14,8 @@ from hpcluster.clubs.frame import Frame
 from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.sample import N_BINS, Sample
 from hpcluster.clubs.tree import Blocks
-from hpcluster.kernels import clubs_blocks
-from hpcluster.shard import Block
+from hpcluster.kernels.clubs import blocks as clubs_blocks
+from hpcluster.shard.shard import Block
 
 MOST_PIECES = 1024
 _MOST_ROUNDS = 14

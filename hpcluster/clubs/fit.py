@@ -18,14 +18,14 @@ from hpcluster.clubs.progress import Progress, Rules
 from hpcluster.clubs.records import flatten, restore
 from hpcluster.clubs.sample import Draw, Sample, draw_of, pick
 from hpcluster.clubs.space import Space, find_space
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.randomness import stream_key
+from hpcluster.core.wording import plural
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor
 from hpcluster.options import Options
-from hpcluster.randomness import stream_key
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import densify
-from hpcluster.wording import plural
 
 T = TypeVar("T")
 

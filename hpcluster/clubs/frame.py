@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcluster.clubs.sample import N_BINS, Sample
-from hpcluster.kernels import hashing
-from hpcluster.randomness import stream_key
-from hpcluster.shard import Block
+from hpcluster.core.randomness import stream_key
+from hpcluster.kernels.base import hashing
+from hpcluster.shard.shard import Block
 
 _MOST_LEVELS = 4096  # an axis with more distinct values is continuous
 _HASHED = 4096  # points whose hashes show how many are repeats

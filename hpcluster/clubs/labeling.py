@@ -11,11 +11,11 @@ from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.records import restore
 from hpcluster.clubs.sample import Draw, draw_of, pick
 from hpcluster.clubs.space import Space
+from hpcluster.core.randomness import stream_key
 from hpcluster.exact import Bins
-from hpcluster.kernels import clubs_rows
+from hpcluster.kernels.clubs import rows as clubs_rows
 from hpcluster.model import Model
-from hpcluster.randomness import stream_key
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Csr, densify
 
 _BATCH_VALUES = 1 << 16  # a batch and its points stay in the cache

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices, diagonals
-from hpcluster.kernels import clubs_assign
-from hpcluster.shard import Block, Shard
+from hpcluster.kernels.clubs import assign as clubs_assign
+from hpcluster.shard.shard import Block, Shard
 
 REACH = 6.0  # a piece whose log density is further below the highest gets no share
 _EXPECTED = 0.9997  # of a Gaussian's rows; the farther ones are odd

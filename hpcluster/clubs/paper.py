@@ -15,7 +15,7 @@ from hpcluster.clubs.progress import Progress
 from hpcluster.clubs.sample import Draw, Sample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import MERGED, History
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 
 _COVERED = 0.999  # of a Gaussian, by its ellipsoid
 _CORE = 0.2  # of each of a block's widths

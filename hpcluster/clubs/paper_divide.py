@@ -19,8 +19,8 @@ from hpcluster.clubs.link import deepest_dip
 from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import Blocks
-from hpcluster.kernels import clubs_blocks
-from hpcluster.shard import Block, Shard
+from hpcluster.kernels.clubs import blocks as clubs_blocks
+from hpcluster.shard.shard import Block, Shard
 
 N_CELLS = 2000  # on each axis
 _MOST_BLOCKS = 4096

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.kernels import clubs_assign
+from hpcluster.kernels.clubs import assign as clubs_assign
 
 _PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
 # The criterion's log N is too cheap for small pieces, which are the best of many tries.

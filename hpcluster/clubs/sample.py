@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.kernels import clubs_blocks, hashing
+from hpcluster.kernels.base import hashing
+from hpcluster.kernels.clubs import blocks as clubs_blocks
 from hpcluster.options import Options
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import ArraySource
 
 UNIT = 2.0**24  # a weight of 1, in integer sums

@@ -9,9 +9,9 @@ import numpy as np
 
 from hpcluster.clubs.frame import fence
 from hpcluster.clubs.sample import Sample, pick
-from hpcluster.kernels import clubs_rows
-from hpcluster.randomness import stream_key
-from hpcluster.shard import Block
+from hpcluster.core.randomness import stream_key
+from hpcluster.kernels.clubs import rows as clubs_rows
+from hpcluster.shard.shard import Block
 from hpcluster.source import Csr, Rows, densify
 
 MOST_AXES = 32

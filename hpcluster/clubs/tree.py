@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hpcluster.kernels import clubs_blocks
+from hpcluster.kernels.clubs import blocks as clubs_blocks
 
 MERGED, HALVED, DROPPED, LINKED = range(4)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.sample import UNIT, Sample
-from hpcluster.kernels import clubs_assign
-from hpcluster.shard import Block
+from hpcluster.kernels.clubs import assign as clubs_assign
+from hpcluster.shard.shard import Block
 
 STOPS = np.linspace(0, 1, 17)  # along a line
 _N_BINS = 64

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from hpcluster.errors import InputError
-from hpcluster.parallel import Group
+from hpcluster.core.errors import InputError
+from hpcluster.core.parallel import Group
 from hpcluster.source import ArraySource, Csr, Rows, working_dtype
 
 

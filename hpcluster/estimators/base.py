@@ -20,17 +20,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hpcluster import labeling
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Listener, Monitor
+from hpcluster.core.parallel import Group, MpiGroup
+from hpcluster.core.progress import Printer
 from hpcluster.estimators.arrays import as_rows, as_source, as_weights
 from hpcluster.model import Model
-from hpcluster.monitor import Listener, Monitor
 from hpcluster.options import Options
-from hpcluster.parallel import Group, MpiGroup
-from hpcluster.preparation import Scaling
-from hpcluster.progress import Printer
+from hpcluster.preparation.preparer import Scaling
 from hpcluster.result import Result, describe_fit
 from hpcluster.sample import draw_sample
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Rows, Source
 
 if TYPE_CHECKING:
@@ -113,8 +113,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
         Given the training rows X, it also keeps the sample of them that a report shows.
         """
-        from hpcluster.store.output import Output
-        from hpcluster.store.result_writer import write_labels
+        from hpcluster.store.outputs.output import Output
+        from hpcluster.store.outputs.result_writer import write_labels
 
         check_is_fitted(self, "labels_")
         about = self._result.about

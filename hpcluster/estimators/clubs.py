@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcluster import labeling
+from hpcluster.core.monitor import Monitor
 from hpcluster.estimators.base import Clusterer, Matrix, Seed, per_row
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Rows
 
 

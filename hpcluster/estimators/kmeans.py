@@ -13,18 +13,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 
 from hpcluster import labeling
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
 from hpcluster.estimators.base import Clusterer, Matrix, Seed, warn_of_fewer_clusters
-from hpcluster.kernels.table import fill_distances, in_strips
+from hpcluster.kernels.search.table import fill_distances, in_strips
 from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
 from hpcluster.kmeans.nearest import all_distances, assign_rows
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor
 from hpcluster.options import cluster_options
-from hpcluster.profiles import as_matrix
+from hpcluster.report.profiles import as_matrix
 from hpcluster.result import Result
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Rows
 
 _AUTO_STARTS = 10  # scikit-learn's, where the starts are blind

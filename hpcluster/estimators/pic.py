@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.parallel import Group
 from hpcluster.estimators.base import Clusterer, Seed, warn_of_fewer_clusters
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor
 from hpcluster.options import POWER_STEPS, Options
-from hpcluster.parallel import Group
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Rows, Source
 
 

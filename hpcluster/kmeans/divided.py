@@ -13,17 +13,17 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from hpcluster.core.parallel import Group
 from hpcluster.exact import NO_WEIGHTS, Bins
 from hpcluster.kmeans.lloyd import Lloyd
 from hpcluster.kmeans.nearest import own_costs
-from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.update.rules import make_means
 from hpcluster.layout import possible_parts
-from hpcluster.memory.limits import find_budget
-from hpcluster.memory.plan import center_bytes
 from hpcluster.options import Options
-from hpcluster.parallel import Group
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.memory.limits import find_budget
+from hpcluster.shard.memory.plan import center_bytes
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import ArraySource, stack_rows
 
 _BATCH_ROWS = 1 << 20  # offers compared in one message
@@ -47,7 +47,7 @@ def choose_parts(shard: Shard, options: Options) -> int:
     possible, n_values = possible_parts(options.split, n_ranks), k * shard.n_features
     if len(possible) == 1 or n_values < _FEW_VALUES:
         return possible[0]
-    budget = shard.keeper.plan.budget if shard.keeper else find_budget(shard.group)
+    budget = shard.block_cache.plan.budget if shard.block_cache else find_budget(shard.group)
     n_entries = (
         source.n_nonzero if shard.sparse else source.n_samples * shard.n_features
     ) / n_ranks
@@ -217,8 +217,8 @@ def _team_shard(shard: Shard, options: Options, team: Group, peers: Group) -> Sh
         shared = ArraySource(stack_rows(parts), stacked, rows.start, source.n_samples, source.about)
         shared.dtype, shared.n_nonzero = source.dtype, source.n_nonzero
     memory, n_threads = options.memory, min(team.gather_all(shard.n_threads))
-    if shard.keeper:
-        plan = shard.keeper.plan
+    if shard.block_cache:
+        plan = shard.block_cache.plan
         taken = center_bytes(source, options.n_clusters, n_threads, team.size) + plan.rows
         memory = max(plan.budget.n_bytes - taken, plan.budget.n_bytes // 4)
     # The centres have been counted; a share of them still sets the length of the blocks.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcluster.kernels.draw import race
-from hpcluster.shard import Block, Shard
+from hpcluster.kernels.base.draw import race
+from hpcluster.shard.shard import Block, Shard
 
 _LONGEST = 1e300  # a row of no mass never finishes
 

@@ -6,16 +6,16 @@ import time
 
 import numpy as np
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor, State
 from hpcluster.kmeans.divided import open_lloyd
 from hpcluster.kmeans.nearest import assign_rows
-from hpcluster.kmeans.rules import check_combination
-from hpcluster.kmeans.seeding import seed_centers
+from hpcluster.kmeans.seeding.start import seed_centers
+from hpcluster.kmeans.update.rules import check_combination
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor, State
 from hpcluster.options import Options
-from hpcluster.preparation import LARGEST_VALUE
-from hpcluster.shard import Shard
+from hpcluster.preparation.preparer import LARGEST_VALUE
+from hpcluster.shard.shard import Shard
 
 
 class TooFewDistinctRows(InputError):

@@ -12,11 +12,11 @@ import numpy as np
 from hpcluster.exact import NO_LABELS
 from hpcluster.kmeans.draw import costliest
 from hpcluster.kmeans.nearest import own_costs, total_cost
-from hpcluster.kmeans.rules import make_means
 from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.update.rules import make_means
 from hpcluster.metrics import METRICS
 from hpcluster.options import Options
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 
 # A row this close to its centre, relative to the centre's length, differs by the mean's rounding.
 _ROUNDING = 2.0**-50

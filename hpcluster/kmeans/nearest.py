@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from hpcluster.exact import NO_LABELS, Bins
-from hpcluster.kernels import distance
+from hpcluster.kernels.base import distance
+from hpcluster.kmeans.search import sparse
 from hpcluster.kmeans.search.choice import make_search
-from hpcluster.kmeans.sparse import search as sparse
 from hpcluster.metrics import METRICS, Metric
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Csr, Rows
 
 

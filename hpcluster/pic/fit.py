@@ -6,25 +6,25 @@ import functools
 
 import numpy as np
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor, State
+from hpcluster.core.parallel import Group
+from hpcluster.core.randomness import stream_key
 from hpcluster.exact import Bins
-from hpcluster.kernels import graphs
+from hpcluster.kernels.sparse import graphs
 from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
 from hpcluster.kmeans.nearest import own_costs
-from hpcluster.kmeans.rules import means_of_labels
-from hpcluster.memory.limits import find_budget, size_text
+from hpcluster.kmeans.update.rules import means_of_labels
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
-from hpcluster.monitor import Monitor, State
 from hpcluster.options import Options
-from hpcluster.parallel import Group
 from hpcluster.pic import graph
 from hpcluster.pic.labeling import block_labeler
 from hpcluster.pic.landmarks import Landmarks, link_landmarks, place_landmarks
 from hpcluster.pic.power import block_width, slow_modes
-from hpcluster.preparation import to_unit_length
-from hpcluster.randomness import stream_key
-from hpcluster.shard import Block, Shard
+from hpcluster.preparation.preparer import to_unit_length
+from hpcluster.shard.memory.limits import find_budget, size_text
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import ArraySource, Csr
 
 

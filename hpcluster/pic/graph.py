@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster.errors import InputError
-from hpcluster.kernels import graphs
-from hpcluster.memory.plan import own_rows
-from hpcluster.parallel import Group
-from hpcluster.preparation import LARGEST_VALUE
-from hpcluster.shard import Block, Shard
+from hpcluster.core.errors import InputError
+from hpcluster.core.parallel import Group
+from hpcluster.kernels.sparse import graphs
+from hpcluster.preparation.preparer import LARGEST_VALUE
+from hpcluster.shard.memory.plan import own_rows
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import ArraySource, Csr, Source
 
 _VALUES_AT_ONCE = 1 << 22  # on all ranks

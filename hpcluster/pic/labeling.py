@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcluster.errors import InputError
-from hpcluster.kernels import graphs
+from hpcluster.core.errors import InputError
+from hpcluster.kernels.sparse import graphs
 from hpcluster.kmeans.nearest import own_costs
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.metrics import METRICS
 from hpcluster.pic.landmarks import Landmarks, tie_rows
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Csr
 
 

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.exact import Bins
-from hpcluster.kernels import graphs
-from hpcluster.kernels.draw import thin
+from hpcluster.kernels.base.draw import thin
+from hpcluster.kernels.sparse import graphs
 from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
 from hpcluster.kmeans.nearest import all_costs, own_costs
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.metrics import METRICS
-from hpcluster.monitor import Listener, Monitor
 from hpcluster.options import Options
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 from hpcluster.source import Csr
 
 _EUCLIDEAN = METRICS["euclidean"]

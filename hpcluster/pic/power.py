@@ -14,8 +14,8 @@ from collections.abc import Callable
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hpcluster.monitor import Monitor, State
-from hpcluster.parallel import Group
+from hpcluster.core.monitor import Monitor, State
+from hpcluster.core.parallel import Group
 
 _MOST_STEPS = 100  # between two orthogonalisations
 _MOST_GROWTH = 1e6  # of one mode over another in that time

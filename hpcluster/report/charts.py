@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from hpcluster import profiles
+from hpcluster.core.wording import number, shortened
+from hpcluster.report import profiles
 from hpcluster.report.canvas import ACCENT, INK, Chart, new_figure, palette
 from hpcluster.result import Result
-from hpcluster.wording import number, shortened
 
 _MARK = "#d9822b"
 _MOST_BARS = 50

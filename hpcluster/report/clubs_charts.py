@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import PolyCollection
 
-from hpcluster import profiles
+from hpcluster.core.wording import plural, shortened
+from hpcluster.report import profiles
 from hpcluster.report.canvas import INK, Chart, new_figure, palette
 from hpcluster.report.view import draw_rows
 from hpcluster.result import Result
 from hpcluster.source import Csr
-from hpcluster.wording import plural, shortened
 
 _EVENTS = ("merged", "halved", "dropped as noise", "linked")
 

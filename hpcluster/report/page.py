@@ -13,12 +13,11 @@ import matplotlib.style
 import numpy as np
 from matplotlib.colors import to_hex
 
-from hpcluster import profiles
-from hpcluster.report import canvas, charts, clubs_charts, view
+from hpcluster.core.wording import number, plural, printable, shortened
+from hpcluster.report import canvas, charts, clubs_charts, profiles, view
 from hpcluster.report.canvas import Chart
 from hpcluster.result import Result
 from hpcluster.store.results import read_picture
-from hpcluster.wording import number, plural, printable, shortened
 
 _MOST_LISTED = 2000
 _ALGORITHMS = {"kmeans": "k-means", "clubs": "CLUBS‖", "pic": "Power iteration"}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hpcluster import profiles
+from hpcluster.core.wording import plural, shortened
+from hpcluster.report import profiles
 from hpcluster.report.canvas import GREY, INK, Chart, new_figure, palette
 from hpcluster.result import Result
 from hpcluster.source import Csr
-from hpcluster.wording import plural, shortened
 
 _MOST_COLUMNS = 600
 _MOST_NUMBERED = 50

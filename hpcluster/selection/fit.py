@@ -7,19 +7,19 @@ import functools
 
 import numpy as np
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Listener, Monitor, State
+from hpcluster.core.randomness import stream_key
 from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
-from hpcluster.kmeans.rules import check_combination
-from hpcluster.kmeans.seeding import summary_of
-from hpcluster.kmeans.summary import best_centers
+from hpcluster.kmeans.seeding.start import summary_of
+from hpcluster.kmeans.seeding.summary import best_centers
+from hpcluster.kmeans.update.rules import check_combination
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model
-from hpcluster.monitor import Listener, Monitor, State
 from hpcluster.options import Options
-from hpcluster.randomness import stream_key
 from hpcluster.selection import verdict
 from hpcluster.selection.scores import score_labels
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 
 
 def fit_chosen(shard: Shard, options: Options, monitor: Monitor) -> Model:

@@ -8,10 +8,10 @@ import numpy as np
 
 from hpcluster.exact import NO_LABELS, Bins
 from hpcluster.kmeans.nearest import all_costs, own_costs
-from hpcluster.kmeans.rules import means_of_labels
+from hpcluster.kmeans.update.rules import means_of_labels
 from hpcluster.metrics import METRICS, Metric
 from hpcluster.selection.silhouette import silhouette
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 
 SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette", "silhouette_error")
 _EUCLIDEAN = METRICS["euclidean"]

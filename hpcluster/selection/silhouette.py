@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcluster.kernels import silhouette as kernels
-from hpcluster.kernels.distance import MANHATTAN
-from hpcluster.kernels.silhouette import FOLDS
+from hpcluster.core.threads import in_parts
+from hpcluster.kernels.base.distance import MANHATTAN
+from hpcluster.kernels.kmeans import silhouette as kernels
+from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
 from hpcluster.sample import Drawn, draw_within
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, Rows
-from hpcluster.threads import in_parts
 
 MOST_VALUES = 1 << 24  # in a sample, unless it would be left with very few rows
 _EXACT_ROWS = 8000

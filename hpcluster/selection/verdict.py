@@ -6,18 +6,18 @@ import math
 
 import numpy as np
 
+from hpcluster.core.monitor import State
+from hpcluster.core.parallel import Group
+from hpcluster.core.randomness import stream_key
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kmeans.draw import draw
 from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
 from hpcluster.metrics import METRICS
-from hpcluster.monitor import State
 from hpcluster.options import Options
-from hpcluster.parallel import Group
-from hpcluster.randomness import stream_key
 from hpcluster.sample import take_rows
 from hpcluster.selection.scores import score_labels
 from hpcluster.selection.silhouette import MOST_VALUES
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows
 
 _NULL_ROWS = 2000  # and some more for each cluster

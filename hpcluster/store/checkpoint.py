@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hpcluster.errors import InputError
-from hpcluster.monitor import State
-from hpcluster.store.output import Output, disk_errors
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import State
+from hpcluster.store.outputs.output import Output, disk_errors
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"

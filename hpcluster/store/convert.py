@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hpcluster.errors import InputError
-from hpcluster.monitor import Listener
-from hpcluster.store.converted.stream import Batch, Stream, stream_of
-from hpcluster.store.converted.writer import write_hdf5
-from hpcluster.store.direct.handles import Handles
-from hpcluster.store.direct.sources import Column
-from hpcluster.store.input_options import InputOptions
-from hpcluster.store.output import Output
-from hpcluster.store.sharing import open_described
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Listener
+from hpcluster.store.inputs.converted.stream import Batch, Stream, stream_of
+from hpcluster.store.inputs.converted.writer import write_hdf5
+from hpcluster.store.inputs.direct.handles import Handles
+from hpcluster.store.inputs.direct.sources import Column
+from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.sharing import open_described
+from hpcluster.store.outputs.output import Output
 
 
 def convert(

@@ -13,7 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcluster.errors import InputError
+from hpcluster.core.errors import InputError
 from hpcluster.model import Model
 from hpcluster.result import Result
 from hpcluster.sample import Sample

@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from hpcluster.block import Block
-from hpcluster.kernels import bounds
-from hpcluster.kernels.steps import ROWS
+from hpcluster.kernels.search import bounds
+from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kmeans.search.frame import Frame
 from hpcluster.kmeans.search.full import (
     NO_KEYS,
@@ -22,7 +21,8 @@ from hpcluster.kmeans.search.full import (
 )
 from hpcluster.kmeans.search.schedule import Schedule, Step, TileCosts
 from hpcluster.metrics import Metric
-from hpcluster.shard import Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 
 class BoundedSearch(FullSearch):

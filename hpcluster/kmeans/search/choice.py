@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcluster.kernels.distance import MSD
+from hpcluster.kernels.base.distance import MSD
 from hpcluster.kmeans.search.bounded import BoundedSearch
 from hpcluster.kmeans.search.full import FullSearch, count_tiles
 from hpcluster.kmeans.search.grid import GridSearch, bytes_per_row
 from hpcluster.kmeans.search.schedule import TileCosts
-from hpcluster.kmeans.sparse.search import SparseSearch
+from hpcluster.kmeans.search.sparse import SparseSearch
 from hpcluster.metrics import Metric
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 
 _FEW_ROWS = 2000  # keeping state for these costs more than it saves
 _FEW_PAIRS = 1e7  # of a row and a centre; nor are these worth building cells for

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from hpcluster.kernels import panel
-from hpcluster.kernels.distance import EUCLIDEAN
-from hpcluster.kernels.panel import LARGEST_COORDINATE, LARGEST_LENGTH, Panel
-from hpcluster.kernels.simd import LANES
-from hpcluster.kernels.words import PAIRS_ARE_FAST
+from hpcluster.kernels.base.distance import EUCLIDEAN
+from hpcluster.kernels.base.simd import LANES
+from hpcluster.kernels.search import panel
+from hpcluster.kernels.search.packing import PAIRS_ARE_FAST
+from hpcluster.kernels.search.panel import LARGEST_COORDINATE, LARGEST_LENGTH, Panel
 from hpcluster.metrics import Metric
-from hpcluster.shard import Shard
+from hpcluster.shard.shard import Shard
 
 # A typical distance between centres in float32 words, which 16-bit margins hold with room.
 _TYPICAL_TICKS = 4096

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from hpcluster.kernels import bounds
-from hpcluster.kernels.simd import LANES
-from hpcluster.kernels.steps import ROWS, STEP
-from hpcluster.kernels.tiles import Changes
+from hpcluster.kernels.base.simd import LANES
+from hpcluster.kernels.search import bounds
+from hpcluster.kernels.search.steps import ROWS, STEP
+from hpcluster.kernels.search.tiles import Changes
 from hpcluster.kmeans.search.frame import Frame
 from hpcluster.metrics import Metric
-from hpcluster.shard import Block, Shard
+from hpcluster.shard.shard import Block, Shard
 
 NO_OWNERS, NO_KEYS = np.empty(0, np.int32), np.empty(0, np.uint16)
 NO_MARGINS = np.empty((0, 0), np.uint16)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcluster.block import Block
-from hpcluster.kernels import bounds, grid
-from hpcluster.kernels.steps import ROWS
+from hpcluster.kernels.search import bounds, grid
+from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kmeans.search.full import (
     NO_KEYS,
     NO_MARGINS,
@@ -16,6 +15,7 @@ from hpcluster.kmeans.search.full import (
     listed_moves,
     scratch,
 )
+from hpcluster.shard.block import Block
 
 _LISTED_PER_TILE = 128  # on average; once there is no more room, a tile meets every centre
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from hpcluster.kernels.steps import STEP
+from hpcluster.kernels.search.steps import STEP
 
 
 class Step(enum.Enum):

@@ -1,0 +1,61 @@
+"""Make one self-contained page about a result. It needs the result file alone."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hpcluster.cli.arguments import add_output, add_result, section
+
+if TYPE_CHECKING:
+    from hpcluster.cli.job import Job
+
+USAGE = "RESULT [-o OUT.html] [options]"
+EXAMPLES = """\
+hpcluster report points.kmeans.h5                 writes points.kmeans.html
+hpcluster report result.h5 -o report.html --figures figures --format pdf
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_result(parser)
+    add_output(parser, "the page (default: the result's name with .html, in the current folder)")
+    add = section(parser, "figures").add_argument
+    add("--figures", metavar="DIR", type=Path, default=None, help="also save each figure here")
+    add("--format", choices=("png", "svg", "pdf"), default="png", help="theirs (default: png)")
+
+
+def run(job: Job) -> None:
+    job.on_first_rank(_report)
+
+
+def _report(job: Job) -> None:
+    from hpcluster.core.errors import InputError
+    from hpcluster.core.extras import require
+    from hpcluster.store.outputs.output import Output, disk_errors
+    from hpcluster.store.results import read_result
+
+    asked = job.arguments
+    page = job.claim_output(".html", asked.result)
+    if page.path.suffix.lower() in (".png", ".svg", ".pdf"):
+        raise InputError("the report is HTML; save its figures with --figures DIR and --format")
+    result = read_result(asked.result)
+    for library in "matplotlib", "jinja2":
+        require(library, "report", "a report")
+    from hpcluster.report.page import drawn_charts, render_page
+
+    with drawn_charts(result, asked.result) as charts:
+        figures = {}
+        if asked.figures:
+            with disk_errors(asked.figures):
+                asked.figures.mkdir(parents=True, exist_ok=True)
+            for chart in charts:
+                path = asked.figures / f"{chart.name}.{asked.format}"
+                figures[Output(path, overwrite=asked.overwrite, inputs=[asked.result])] = chart
+        page.write_bytes(render_page(result, charts).encode(errors="backslashreplace"))
+        for output, chart in figures.items():
+            output.write_bytes(chart.to_bytes(asked.format))
+    facts = {"output": page.path, "figures": [output.path for output in figures]}
+    also = f", and {len(figures)} figures in {asked.figures}" if figures else ""
+    job.conclude(facts, f"report: wrote {page.path}{also}")

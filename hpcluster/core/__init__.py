@@ -1,0 +1,1 @@
+"""What all else stands on: ranks, threads, errors, progress and randomness."""

@@ -1,0 +1,85 @@
+"""Progress for people: a bar on a terminal, and plain lines in a batch log."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TextIO
+
+from hpcluster.core.monitor import Listener
+from hpcluster.core.wording import duration
+
+_BAR_WIDTH = 24
+
+
+@dataclass
+class _Task:
+    began: float
+    first: float  # what was done by then
+    done: float
+
+
+class Printer(Listener):
+    """Any thread may call it. A task that ends quickly is never shown."""
+
+    def __init__(self, stream: TextIO, clock: Callable[[], float] = time.monotonic) -> None:
+        self._stream, self._clock = stream, clock
+        self._terminal = stream.isatty()
+        self._interval = 0.2 if self._terminal else 5.0
+        self._lock = threading.Lock()
+        self._bar_shown = False
+        self._tasks: dict[str, _Task] = {}
+        self._shown = clock()
+        self._iterations: list[tuple[int, float]] = []
+        self.max_iter: int | None = None
+
+    def note(self, text: str) -> None:
+        """An empty text only clears the bar."""
+        self._write(text and text + "\n")
+
+    def advance(self, task: str, done: float, total: float) -> None:
+        now = self._clock()
+        known = self._tasks.get(task)
+        if known is None or not done or done < known.done / 2:  # threads may report out of order
+            known = self._tasks[task] = _Task(now, done, done)
+        known.done = done
+        if now - max(known.began, self._shown) < self._interval or not known.first < done < total:
+            return
+        self._shown = now
+        left = (now - known.began) * (total - done) / (done - known.first)
+        status = f"{done / total:4.0%}, about {duration(math.ceil(left))} left"
+        if not self._terminal:
+            return self.note(f"{task}: {status.lstrip()}")
+        bar = ("#" * int(_BAR_WIDTH * done / total)).ljust(_BAR_WIDTH, "-")
+        self._write(f"{task} [{bar}] {status}"[: shutil.get_terminal_size().columns - 1], bar=True)
+
+    def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
+        if number <= 1:
+            self._iterations.clear()
+        self._iterations.append((n_changed, seconds))
+        line = f"iteration {number:3}: {n_changed:>11,} labels changed, "
+        line += f"centre shift {shift:8.2e}, {seconds:.3f} s"
+        left = self._seconds_left(number)
+        self.note(line + (f", at most about {duration(math.ceil(left))} left" if left >= 5 else ""))
+
+    def _seconds_left(self, number: int) -> float:
+        """Changes fall about geometrically, and the run ends at the latest when none is left."""
+        recent = self._iterations[1:][-8:]
+        if len(recent) < 3 or not recent[-1][0]:
+            return 0.0
+        rounds = (self.max_iter or math.inf) - number
+        if recent[-1][0] < recent[0][0]:
+            fall = math.log(recent[0][0] / recent[-1][0]) / (len(recent) - 1)
+            rounds = min(rounds, math.log(recent[-1][0]) / fall + 1)
+        return rounds * recent[-1][1] if rounds < math.inf else 0.0
+
+    def _write(self, text: str, bar: bool = False) -> None:
+        with self._lock, suppress(OSError):  # a closed log is no reason to lose the job
+            self._stream.write(("\r\x1b[K" if self._bar_shown else "") + text)
+            self._stream.flush()
+            self._bar_shown = bar

@@ -1,0 +1,186 @@
+"""Adding floats into integer accumulators, where the order cannot matter."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hpcluster.kernels.base import simd
+from hpcluster.kernels.base.compile import inline, kernel
+from hpcluster.kernels.base.fetch import AHEAD
+
+WIDTH = 8
+N_BINS = 256  # one for each eight binary exponents
+HALF_BITS = 30
+
+
+@inline
+def add_value(limbs: np.ndarray, offset: int, stride: int, value: float, magic: np.ndarray) -> None:
+    """Add `value` to the limbs at offset, offset + stride, … of a flat array.
+
+    Adding a limb's magic number rounds to that limb's unit and leaves the count of units in the
+    low bits. Rounding is symmetric, so adding -value undoes it exactly.
+    """
+    for limb in range(len(magic)):
+        shifted = value + magic[limb]
+        units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
+        limbs[np.uint64(offset + limb * stride)] += units
+        value -= shifted - magic[limb]
+        if not value:
+            break
+
+
+@inline
+def add_row(
+    limbs: np.ndarray,
+    offset: int,
+    rows: np.ndarray,
+    row: int,
+    factor: float,
+    magic: np.ndarray,
+    ahead: int = 0,
+) -> None:
+    """Add factor × rows[row] to the (n_limbs, d) accumulators at `offset` of a flat array.
+
+    The row that starts at element `ahead` is fetched meanwhile.
+    """
+    d = rows.shape[1]
+    whole = d - d % WIDTH
+    for column in range(0, whole, WIDTH):
+        value = simd.convert(simd.load(rows, row * d + column, WIDTH), np.float64) * factor
+        for limb in range(len(magic)):
+            shifted = value + magic[limb]
+            units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
+            at = offset + limb * d + column
+            simd.store(limbs, at, simd.load(limbs, at, WIDTH) + units)
+            value -= shifted - magic[limb]
+            if not simd.bits(value != 0):
+                break
+        simd.prefetch(rows, ahead + column)
+    for column in range(whole, d):
+        scalar = np.float64(rows[np.uint64(row), np.uint64(column)]) * factor
+        add_value(limbs, offset + column, d, scalar, magic)
+
+
+@kernel
+def add_rows(
+    limbs: np.ndarray, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, magic: np.ndarray
+) -> None:
+    """Add each weighted row to limbs[label], of shape (k, n_limbs, d), unless its label is -1.
+
+    Empty `weights` are all 1, and empty `labels` all 0.
+    """
+    flat, size = limbs.reshape(-1), limbs.shape[1] * limbs.shape[2]
+    for row in range(len(rows)):
+        label = labels[row] if len(labels) else 0
+        if label >= 0:
+            weight = weights[row] if len(weights) else 1.0
+            add_row(flat, label * size, rows, row, weight, magic, row * rows.shape[1] + AHEAD)
+
+
+@kernel
+def limbs_to_floats(limbs: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """(k, n_limbs, d) accumulators as (k, d) sums."""
+    k, n_limbs, d = limbs.shape
+    sums = np.zeros((k, d))
+    for cluster in range(k):
+        for limb in range(n_limbs - 1, -1, -1):
+            for column in range(d):
+                sums[cluster, column] += limbs[cluster, limb, column] * units[limb]
+    return sums
+
+
+@inline
+def add_to_bins(bins: np.ndarray, which: int, value: float) -> None:
+    """Add a value of any size, but not negative, to bins[which] of shape (N_BINS, 2)."""
+    word = simd.reinterpret(value, np.int64) & 0x7FFFFFFFFFFFFFFF
+    exponent = word >> 52
+    mantissa = (word & 0xFFFFFFFFFFFFF) | (np.int64(exponent > 0) << 52)
+    exponent = max(exponent, 1)
+    mantissa <<= exponent & 7
+    at = (which * N_BINS + (exponent >> 3)) * 2
+    flat = bins.flat
+    flat[np.uint64(at)] += mantissa & ((1 << HALF_BITS) - 1)
+    flat[np.uint64(at + 1)] += mantissa >> HALF_BITS
+
+
+@kernel
+def add_all_to_bins(
+    bins: np.ndarray, values: np.ndarray, weights: np.ndarray, labels: np.ndarray
+) -> None:
+    """Add each weighted value to bins[label], with empty arrays read as in `add_rows`."""
+    for row in range(len(values)):
+        label = labels[row] if len(labels) else 0
+        if label >= 0:
+            add_to_bins(bins, label, values[row] * (weights[row] if len(weights) else 1.0))
+
+
+@kernel
+def bins_to_floats(bins: np.ndarray) -> np.ndarray:
+    sums = np.zeros(len(bins))
+    for which in range(len(bins)):
+        for at in range(N_BINS):
+            low, high = bins[which, at, 0], bins[which, at, 1]
+            if low or high:
+                unit = simd.reinterpret(np.int64(max(8 * at, 1)) << 52, np.float64)
+                scale = 2.0**-52 if at else 2.0**-53
+                sums[which] += (high * 2.0**HALF_BITS + low) * scale * unit
+    return sums
+
+
+@kernel
+def move_rows(
+    limbs: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    moved: np.ndarray,
+    previous: np.ndarray,
+    magic: np.ndarray,
+) -> None:
+    """Move each of rows[moved] from its previous label's sum, unless that is -1, to its own."""
+    flat, size = limbs.reshape(-1), limbs.shape[1] * limbs.shape[2]
+    d = rows.shape[1]
+    lead = 2 + 512 // (d + 12)  # rows, which is about as long as memory takes to answer
+    for at in range(len(moved)):
+        row = simd.get(moved, at)
+        ahead = simd.get(moved, min(at + lead, len(moved) - 1)) * d
+        simd.prefetch(rows, ahead + d - 1)
+        weight = simd.get(weights, row) if len(weights) else 1.0
+        add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic, ahead)
+        if simd.get(previous, at) >= 0:
+            add_row(flat, simd.get(previous, at) * size, rows, row, -weight, magic, ahead)
+
+
+@kernel
+def move_counts(
+    counts: np.ndarray, labels: np.ndarray, moved: np.ndarray, previous: np.ndarray
+) -> None:
+    """Count the rows that enter each cluster in counts[0], and those that leave in counts[1]."""
+    k = counts.shape[1]
+    if len(moved) < 16 * k:
+        for at in range(len(moved)):
+            counts[0, labels[moved[at]]] += 1
+            counts[1, previous[at]] += previous[at] >= 0
+        return
+    # Four tallies in turn, since rows of one cluster would wait for each other's additions.
+    entered, left = np.zeros(4 * k, np.int64), np.zeros(4 * k + 4, np.int64)
+    for at in range(len(moved)):
+        into = 4 * simd.get(labels, simd.get(moved, at)) + (at & 3)
+        out_of = 4 * simd.get(previous, at) + 4 + (at & 3)
+        simd.put(entered, into, simd.get(entered, into) + 1)
+        simd.put(left, out_of, simd.get(left, out_of) + 1)
+    for at in range(4 * k):
+        counts[0, at >> 2] += entered[at]
+        counts[1, at >> 2] += left[at + 4]
+
+
+@kernel
+def collect(total: np.ndarray, limbs: np.ndarray, chosen: np.ndarray) -> None:
+    """Add limbs[chosen] to `total`, and leave zeros behind."""
+    size = limbs.shape[1] * limbs.shape[2]
+    for at in range(len(chosen)):
+        source = chosen[at] * size
+        for entry in range(size):
+            place = at * size + entry
+            simd.put(total, place, simd.get(total, place) + simd.get(limbs, source + entry))
+            simd.put(limbs, source + entry, 0)

@@ -1,0 +1,1 @@
+"""Kernels that seed centres, take medians and score a clustering."""

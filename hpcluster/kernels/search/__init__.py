@@ -1,0 +1,1 @@
+"""Kernels that find the nearest centre of dense rows."""

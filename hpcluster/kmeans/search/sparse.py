@@ -1,0 +1,88 @@
+"""Nearest centres and costs for sparse rows."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from hpcluster.core.aligned import aligned_zeros
+from hpcluster.core.threads import in_parts
+from hpcluster.kernels.sparse import search as sparse_search
+from hpcluster.kernels.sparse.search import NARROW, WIDE, Table
+from hpcluster.kmeans.search.full import Moves
+from hpcluster.shard.shard import Block, Shard
+from hpcluster.source import Csr
+
+_NO_GAPS = np.empty(0)
+_measured: list[tuple[weakref.ref[np.ndarray], np.ndarray]] = []
+
+
+def _squared_lengths(centers: np.ndarray) -> np.ndarray:
+    """Remembered for the latest centres, which are never changed, as every block needs them."""
+    for known, squares in _measured[:]:
+        if known() is centers:
+            return squares
+    squares = sparse_search.squared_lengths(centers)
+    _measured[:] = [(weakref.ref(centers), squares)]
+    return squares
+
+
+def own_costs(rows: Csr, labels: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    # A cluster at a time, so that its centre stays in cache.
+    order = np.argsort(labels) if len(labels) else np.arange(rows.shape[0])
+    return sparse_search.own_costs(rows, order, labels, centers, _squared_lengths(centers))
+
+
+def all_costs(rows: Csr, centers: np.ndarray) -> np.ndarray:
+    costs, squares = np.empty((rows.shape[0], len(centers))), _squared_lengths(centers)
+    order, labels = np.arange(rows.shape[0]), np.empty(rows.shape[0], np.int32)
+    for center in range(len(centers)):
+        labels.fill(center)
+        costs[:, center] = sparse_search.own_costs(rows, order, labels, centers, squares)
+    return costs
+
+
+class SparseSearch:
+    """Used as `FullSearch` is. If `bounded`, it skips the rows whose gap cannot have closed."""
+
+    def __init__(self, shard: Shard, centers: np.ndarray, bounded: bool) -> None:
+        self.shard, self._bounded = shard, bounded
+        k, d = centers.shape
+        step = NARROW if k <= NARROW else WIDE // 2
+        width = -(-k // step) * step
+        terms = aligned_zeros((d, width), np.int16)
+        self._table = Table(centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width))
+        self._lost = np.zeros(k)  # the most that a row of each cluster has lost of its gap
+        if bounded:
+            self.close()
+
+    def aim(self, centers: np.ndarray) -> None:
+        previous, table = self._table.exact, self._table._replace(exact=centers)
+        (k, d), n_threads = centers.shape, self.shard.n_threads
+        moves = np.empty(k)
+        measure, fill = sparse_search.measure_centers, sparse_search.fill_terms
+        in_parts(lambda part: measure(table, previous, moves, part), k, d, n_threads)
+        in_parts(lambda part: fill(table, part), d, k, n_threads)
+        second, longest = np.sort(np.append(moves, 0))[-2:]
+        closing = (moves + np.where(moves < longest, longest, second)) * (1 + 1e-6)
+        self._table, self._lost = table, (self._lost + closing) * (1 + 2.0**-50)
+
+    def relabel(self, block: Block, labels: np.ndarray) -> Moves:
+        gaps = block.state("sparse gaps", np.float64) if self._bounded else _NO_GAPS
+        moved, previous = np.empty((2, block.n_rows), np.int32)
+        count = sparse_search.search_rows(
+            block.rows, self._table, labels, gaps, self._lost, moved, previous
+        )
+        return moved[:count], previous[:count]
+
+    def close(self) -> None:
+        if self._bounded:
+            self.shard.drop_state("sparse gaps")
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()

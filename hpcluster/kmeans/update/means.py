@@ -1,0 +1,118 @@
+"""From labels to centres: exact sums that follow the rows which change cluster."""
+
+from __future__ import annotations
+
+import threading
+
+import numpy as np
+
+from hpcluster.exact import NO_WEIGHTS
+from hpcluster.kernels.base import sums
+from hpcluster.kmeans.search.full import Moves
+from hpcluster.metrics import Metric
+from hpcluster.shard.shard import Block, Shard
+
+
+class _Deltas:
+    """What one thread's rows have changed since the last reduction."""
+
+    def __init__(self, means: Means) -> None:
+        self.counts = np.zeros((2, len(means.sizes)), np.int64)  # entered, left
+        self.rows = np.zeros(means.row_limbs.shape, np.int64)
+        self.weights = np.zeros(means.weight_limbs.shape, np.int64)
+
+
+class Means:
+    """Each cluster's size, weight and mean, replicated. It starts with no rows.
+
+    A subclass that sums the rows in its own way gives 0 for `n_columns`.
+    """
+
+    def __init__(self, shard: Shard, metric: Metric, k: int, n_columns: int | None = None) -> None:
+        self._shard, self._metric = shard, metric
+        self._row_format = shard.survey.row_format()
+        self._weight_format = shard.survey.weight_format()
+        self.sizes = np.zeros(k, np.int64)
+        self.row_limbs = self._row_format.zeros(k, shard.n_features if n_columns is None else 0)
+        self.weight_limbs = self._weight_format.zeros(k, 1)
+        self.weights = np.zeros(k)
+        self.traffic = np.zeros(k, np.int64)  # rows that came or went in the last reduction
+        self._stale = np.zeros(k, bool)  # clusters whose centre is out of date
+        self._deltas: dict[int, _Deltas] = {}
+
+    def move(self, block: Block, labels: np.ndarray, moves: Moves) -> None:
+        """Note a block's changes. Any thread may call this."""
+        if not len(moves[0]):
+            return
+        thread = threading.get_ident()
+        deltas = self._deltas.get(thread) or self._deltas.setdefault(thread, _Deltas(self))
+        sums.move_counts(deltas.counts, labels, *moves)
+        self._move_rows(deltas.rows, block, labels, moves)
+        if self._shard.weighted:
+            column, magic = block.weights.reshape(-1, 1), self._weight_format.magic
+            sums.move_rows(deltas.weights, column, NO_WEIGHTS, labels, *moves, magic)
+
+    def reduce(self) -> int:
+        """Collective. Combine all ranks' changes, sending only the clusters that changed.
+
+        Returns how many rows moved.
+        """
+        counts = np.zeros((2, len(self.sizes)), np.int64)
+        for deltas in self._deltas.values():
+            counts += deltas.counts
+            deltas.counts.fill(0)
+        entered, left = self._shard.group.sum(counts)
+        self.traffic = entered + left
+        touched = np.flatnonzero(self.traffic)
+        if not len(touched):
+            return 0
+        self.sizes += entered - left
+        self._stale[touched] = True
+        self._reduce_rows(touched)
+        if self._shard.weighted:
+            self.weight_limbs[touched] += self._combined("weights", self.weight_limbs, touched)
+            self.weights = self._weight_format.to_floats(self.weight_limbs)[:, 0]
+        else:
+            self.weights = self.sizes.astype(np.float64)
+        return int(entered.sum())
+
+    def centers(self, previous: np.ndarray) -> np.ndarray:
+        """New centres. A cluster with no weight, or no direction, keeps its previous one."""
+        chosen = np.flatnonzero(self._stale & (self.weights > 0))
+        self._stale.fill(False)
+        means = self._row_format.to_floats(self.row_limbs[chosen])
+        means /= self.weights[chosen, None]
+        if self._metric.unit_centers:
+            lengths = np.sqrt(np.square(means).sum(axis=1))
+            chosen, means = chosen[lengths > 0], means[lengths > 0] / lengths[lengths > 0, None]
+        centers = previous.copy()
+        centers[chosen] = means
+        return centers
+
+    def freeze(self, label: int) -> None:
+        """Leave this cluster's centre as it is at the next `centers`."""
+        self._stale[label] = False
+
+    def overall_mean(self) -> np.ndarray:
+        """(1, d), over all rows."""
+        return self._row_format.to_floats(self._total_limbs()) / self.total_weight()
+
+    def total_weight(self) -> float:
+        if not self._shard.weighted:
+            return self._shard.n_samples
+        return self._weight_format.to_floats(self.weight_limbs.sum(axis=0, keepdims=True)).item()
+
+    def _move_rows(self, own: np.ndarray, block: Block, labels: np.ndarray, moves: Moves) -> None:
+        sums.move_rows(own, block.rows, block.weights, labels, *moves, self._row_format.magic)
+
+    def _reduce_rows(self, touched: np.ndarray) -> None:
+        self.row_limbs[touched] += self._combined("rows", self.row_limbs, touched)
+
+    def _total_limbs(self) -> np.ndarray:
+        return self.row_limbs.sum(axis=0, keepdims=True)
+
+    def _combined(self, name: str, like: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(chosen), *like.shape[1:]), np.int64)
+        for deltas in self._deltas.values():
+            sums.collect(total, getattr(deltas, name), chosen)
+        return self._shard.group.sum(total)

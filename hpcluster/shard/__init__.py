@@ -1,0 +1,1 @@
+"""A rank's rows as blocks: visiting, sampling and moving them, within a budget of memory."""

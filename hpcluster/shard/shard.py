@@ -1,0 +1,281 @@
+"""A rank's rows, as blocks that an algorithm visits again and again."""
+
+from __future__ import annotations
+
+import functools
+import os
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.parallel import Group
+from hpcluster.exact import FixedPoint
+from hpcluster.options import Options
+from hpcluster.preparation.preparer import Preparer, Scaling, Survey
+from hpcluster.shard.balance import Balancer
+from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block
+from hpcluster.shard.exchange import exchange
+from hpcluster.shard.memory import plan as planning
+from hpcluster.shard.memory.block_cache import BlockCache
+from hpcluster.source import Rows, Source, densify
+
+__all__ = ["Block", "Shard"]
+
+T = TypeVar("T")
+
+_TAKEN_VALUES = 1 << 20  # at a time, since gathering makes several copies
+
+
+@functools.cache
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads, "hpcluster")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked process has none of its threads
+
+
+class Shard:
+    """This rank's share of a source. Building one is collective, and reads and checks its rows.
+
+    `scaling` is a saved model's; without it, `options.scale` says whether to fit one. Rows that
+    are in memory already stay there. Others are kept within `options.memory`, and may move
+    between ranks; `close` such a shard to free its scratch files.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        group: Group,
+        options: Options,
+        scaling: Scaling | None = None,
+        monitor: Monitor | None = None,
+    ) -> None:
+        self.source, self.group, self.options, self.scaling = source, group, options, scaling
+        self.n_features, self.sparse = source.n_features, source.sparse
+        self.weighted = source.weighted
+        self.n_threads = options.n_threads or group.share_of_cores()
+        self.block_cache: BlockCache | None = None
+        self.balancer: Balancer | None = None
+        self._monitor = monitor
+        rows = planning.own_rows(source, group.rank, group.size)
+        if not source.in_memory:
+            plan = planning.plan_memory(source, group, options, self.n_threads, scaling is not None)
+            self.block_cache = BlockCache(plan, source, self.n_threads, self._decode)
+            size = plan.block_rows
+            if monitor and plan.streamed:
+                monitor.listener.note(plan.describe())
+        else:
+            planning.check_resident(source, group, options, self.n_threads)
+            size = planning.block_rows(source, len(rows), self.n_threads, options.n_clusters)
+        self.blocks = [Block(span, self.block_cache) for span in planning.spans(rows, size)]
+        if scaling is None and options.scale == "standard":
+            self._load(unit_length=False)
+            self.scaling = self._standard_scaling()
+        seconds_per_row = self._load(unit_length=options.metric == "cosine")
+        prepared = self.scaling is not None or options.metric == "cosine"
+        self.dtype = np.dtype(np.float64) if prepared else source.dtype
+        if source.own_rows is None and group.size > 1 and options.balance:
+            self.balancer = Balancer(group, self.n_threads, seconds_per_row)
+
+    def close(self) -> None:
+        if self.block_cache:
+            self.block_cache.close()
+
+    @property
+    def n_samples(self) -> int:
+        """Rows on all ranks, less the skipped ones."""
+        return self.survey.n_rows
+
+    @property
+    def n_skipped(self) -> int:
+        return self.source.n_samples - self.n_samples
+
+    @property
+    def streamed(self) -> bool:
+        """Whether some rows are read again at each pass. Replicated."""
+        return self.block_cache is not None and self.block_cache.plan.streamed
+
+    def spare_bytes_per_row(self) -> float:
+        """What a search may spend on each local row, beyond its label."""
+        if self.block_cache:
+            return self.block_cache.plan.spare_bytes_per_row()
+        return ((self.options.memory or 8 << 30) / max(1, sum(b.n_rows for b in self.blocks))) - 4
+
+    def fold(self, start: Callable[[], T], visit: Callable[[Block, T], None]) -> list[T]:
+        """Collective. Visit every local block, in any order; returns each thread's accumulator.
+
+        `visit` holds no collective call. If it fails on one rank, or a signal has come, all raise.
+        """
+        began, n_threads = time.perf_counter(), min(self.n_threads, len(self.blocks))
+        if self.block_cache:
+            visit = self.block_cache.around(visit)
+        if self.balancer:
+            visit = self.balancer.timed(visit)
+        journal = self._monitor and self._monitor.journal
+        advance = self._monitor and self._monitor.pass_over(len(self.blocks))
+        waiting: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
+        for block in (*self.blocks, *[None] * max(1, n_threads)):
+            waiting.put(block)
+
+        def work() -> T:
+            accumulator = start()
+            while block := waiting.get():
+                if journal and advance:
+                    journal.check()
+                    advance()
+                visit(block, accumulator)
+            return accumulator
+
+        with self.group.together():
+            others = [_pool(self.n_threads - 1).submit(work) for _ in range(n_threads - 1)]
+            try:
+                accumulators = [work(), *(other.result() for other in others)]
+            except BaseException:
+                wait(others)
+                raise
+            finally:
+                if self.block_cache:
+                    self.block_cache.end_pass()
+            if self.balancer:
+                self.balancer.add_pass(time.perf_counter() - began)
+        return accumulators
+
+    def map(self, visit: Callable[[Block], T]) -> list[T]:
+        """Collective. The local blocks' results, in row order."""
+        results: dict[Block, T] = {}
+        self.fold(lambda: None, lambda block, _: results.__setitem__(block, visit(block)))
+        return [results[block] for block in self.blocks]
+
+    def sum(
+        self, start: Callable[[], np.ndarray], visit: Callable[[Block, np.ndarray], None]
+    ) -> np.ndarray:
+        """Collective. `fold` into integer arrays, added over threads and ranks. Replicated."""
+        total, *others = self.fold(start, visit)
+        for other in others:
+            total += other
+        return self.group.sum(total)
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        """Collective. The rows with these global numbers, as a replicated float64 matrix."""
+
+        def pick(block: Block) -> tuple[np.ndarray, Rows] | None:
+            local = numbers[start : start + step] - block.first
+            places = np.flatnonzero((local >= 0) & (local < block.n_rows))
+            return (start + places, block.take(local[places])) if len(places) else None
+
+        taken = np.empty((len(numbers), self.n_features))
+        step = max(_TAKEN_VALUES // self.n_features, len(numbers) // 16) + 1
+        for start in range(0, len(numbers), step):  # noqa: B007
+            for parts in self.group.gather_all([part for part in self.map(pick) if part]):
+                for places, rows in parts:
+                    taken[places] = densify(rows)
+        return taken
+
+    def drop_state(self, *names: str) -> None:
+        if self.block_cache:
+            return self.block_cache.drop_everywhere(self.blocks, *names)
+        for block in self.blocks:
+            for name in names:
+                block.held.pop(name, None)
+                block.cache.pop(name, None)
+
+    def rebalance(self, restart: bool = False) -> None:
+        """Collective, after each of a run of like passes; `restart` at the first of them.
+
+        Moves rows between ranks when that pays, which replaces `blocks`.
+        """
+        if not self.balancer:
+            return
+        if restart:
+            self.balancer.restart()
+        if boundaries := self.balancer.boundaries(self.blocks, self.source.n_samples):
+            self.move_rows(boundaries)
+
+    def move_rows(self, boundaries: list[int]) -> None:
+        """Collective. Rank r takes the source's rows from boundaries[r] to boundaries[r + 1]."""
+        assert self.block_cache  # a caller's own rows cannot be read by another rank
+        self.blocks, arrived = exchange(self.group, self.block_cache, self.blocks, boundaries)
+        self.block_cache.order(self.blocks)
+        self.map(lambda block: self._read(block) if block in arrived else None)
+        if self.balancer:
+            self.balancer.restart()
+
+    def _load(self, unit_length: bool) -> float:
+        """Collective. Read, check and prepare every block, and number the rows that remain.
+
+        Returns the seconds that a row took, on the quickest block: the others may have compiled.
+        """
+        self._preparer = Preparer(self.source, self.options.missing, self.scaling, unit_length)
+        problems: dict[int, InputError] = {}
+        rates = []
+        if self.block_cache:
+            self.block_cache.order(self.blocks)
+            for block in self.blocks:
+                self.block_cache.unread(block)
+
+        def read(block: Block) -> Survey | None:
+            if problems and block.span.start > min(problems):
+                return None
+            began = time.perf_counter()
+            try:
+                survey = self._read(block)
+            except InputError as problem:  # threads race, and the first row is to be named
+                problems[block.span.start] = problem
+                return None
+            rates.append((time.perf_counter() - began) / len(block.span))
+            return survey
+
+        surveys = [survey for survey in self.map(read) if survey and survey.n_rows]
+        with self.group.together():
+            if problems:
+                raise problems[min(problems)]
+        by_rank = self.group.gather_all([Survey.union(surveys)] if surveys else [])
+        surveys = [survey for listed in by_rank for survey in listed]
+        width = 1 if self.sparse else self.n_features
+        self.survey = Survey.union(surveys or [Survey(np.zeros(width), np.zeros(width), 1.0)])
+        first = sum(survey.n_rows for listed in by_rank[: self.group.rank] for survey in listed)
+        for block in self.blocks:
+            block.first, first = first, first + block.n_rows
+        return min(rates, default=0.0) / self.n_threads
+
+    def _read(self, block: Block) -> Survey:
+        raw = (
+            block.rows if self.block_cache else self.source.read(block.span.start, block.span.stop)
+        )
+        rows, weights, kept, survey = self._preparer.prepare(raw, block.span)
+        block.n_rows = rows.shape[0]
+        found: dict[str, Any] = {WEIGHTS: weights if len(weights) else None, KEPT: kept}
+        for name, values in found.items():
+            if values is not None:
+                block.held[name] = values
+        if self.block_cache:
+            self.block_cache.admit(block, rows)
+        else:
+            block.held[ROWS] = rows
+        return survey
+
+    def _decode(self, block: Block) -> Rows:
+        span = block.span
+        return self._preparer.prepare(self.source.read(span.start, span.stop), span).rows
+
+    def _standard_scaling(self) -> Scaling:
+        """Collective. Unweighted column means and standard deviations; a constant has 1."""
+        if self.sparse:
+            raise InputError("--scale standard would make sparse rows dense; leave it out")
+        n, d, survey = max(self.n_samples, 1), self.n_features, self.survey
+        width = np.where(survey.high > survey.low, survey.high - survey.low, 1.0)
+        unit = FixedPoint(1.0, 2.0**-100, n)
+
+        def mean_of(values: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+            limbs = self.sum(lambda: unit.zeros(1, d), lambda b, s: unit.add(s, values(b.rows)))
+            return unit.to_floats(limbs)[0] / n
+
+        mean = survey.low + width * mean_of(lambda rows: (rows - survey.low) / width)
+        spread = width * np.sqrt(mean_of(lambda rows: np.square((rows - mean) / width)))
+        return Scaling(mean, np.where(spread > 0, spread, 1.0))

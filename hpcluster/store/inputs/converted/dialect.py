@@ -1,0 +1,104 @@
+"""A text table's separator, and its lines as records."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hpcluster.core.extras import require
+
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+COMMENT_MARKS = ("#", "%", "```")
+_DELIMITERS = ",;\t|"
+_SNIFFED_LINES = 40
+_SNIFFED_CHARACTERS = 20_000
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
+
+
+class Record(NamedTuple):
+    line: int  # the first of its lines, from 0
+    end: int  # the line after its last
+    cells: list[str]
+
+
+def records_of(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """The records that are not blank. Their cells are not stripped."""
+    if delimiter == WHITESPACE:
+        lines = (line.replace("\t", " ").strip() + "\n" if line.strip() else "\n" for line in lines)
+        lines = (re.sub(" +", " ", line) if '"' not in line else line for line in lines)
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            yield Record(line, reader.line_num, cells)
+        line = reader.line_num
+
+
+def is_comment(record: Record, delimiter: str) -> bool:
+    """A whole row may begin with such a mark too, as with #N/A."""
+    alone = delimiter == WHITESPACE or not any(record.cells[1:])
+    first = record.cells[0]
+    if record.line == 0 and first.lower() == "sep=":
+        return True
+    return alone and first.startswith(COMMENT_MARKS) and not re.match(r"#[A-Z/0]+[!?A]$", first)
+
+
+def find_delimiter(lines: list[str], decimal: str | None, origin: str) -> str:
+    if hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
+        return hint[1]
+    body = _sniffed(lines)
+    text = "".join(body).replace("\0", "")
+    candidates = [mark for mark in _DELIMITERS if mark in text]
+    if decimal == "," and "," in candidates and '"' not in text:
+        candidates.remove(",")
+    if not candidates:
+        return WHITESPACE
+    clevercsv = require("clevercsv", "tables", f"reading the table {origin}")
+    dialect = clevercsv.Detector().detect(text, delimiters=candidates)
+    found = dialect.delimiter if dialect and dialect.delimiter in candidates else None
+    if found == "\t" and _agreement(body, WHITESPACE) == 1 > _agreement(body, "\t"):
+        return WHITESPACE  # tabs that pad, and do not only separate
+    if found == "," and all(re.fullmatch(r"\s*([-+]?\d+(,\d+)?\s+){2,}", line) for line in body):
+        return WHITESPACE  # between numbers with decimal commas
+    if found is not None and _usual_width(body, found) > 1:
+        return found
+    return max([*candidates, WHITESPACE], key=lambda mark: _share_split(body, mark))
+
+
+def _sniffed(lines: list[str]) -> list[str]:
+    """The last few lines, which are past any title, from a point outside quotes."""
+    if not any('"' in line for line in lines):
+        lines = [line for line in lines if re.search(r"\d", line)] or lines
+    quotes = itertools.accumulate((line.count('"') for line in lines), initial=0)
+    body: list[str] = []
+    size = 0
+    for line, n_before in reversed(list(zip(lines, quotes, strict=False))):
+        if line.strip(_DELIMITERS + " \n") and not line.startswith(COMMENT_MARKS):
+            body.append(line if line.endswith("\n") else line + "\n")
+            size += len(line)
+            enough = len(body) >= _SNIFFED_LINES or (size > _SNIFFED_CHARACTERS and len(body) > 2)
+            if enough and (n_before % 2 == 0 or len(body) > 4 * _SNIFFED_LINES):
+                break
+    return body[::-1]
+
+
+def _widths(lines: list[str], delimiter: str) -> Counter[int]:
+    return Counter(len(record.cells) for record in records_of(lines, delimiter)) or Counter([1])
+
+
+def _usual_width(lines: list[str], delimiter: str) -> int:
+    widths = _widths(lines, delimiter)
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _agreement(lines: list[str], delimiter: str) -> float:
+    widths = _widths(lines, delimiter)
+    return max(widths.values()) / widths.total()
+
+
+def _share_split(lines: list[str], delimiter: str) -> float:
+    return _agreement(lines, delimiter) if _usual_width(lines, delimiter) > 1 else 0.0

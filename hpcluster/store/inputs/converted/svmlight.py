@@ -1,0 +1,84 @@
+"""The sparse text format of svmlight and LIBSVM."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hpcluster.core.errors import InputError
+from hpcluster.source import Csr, Description
+from hpcluster.store.inputs.columns import Schema, choose, pick_sparse
+from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream
+from hpcluster.store.inputs.direct.fields import mask_values
+from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.text import open_text
+
+
+def svmlight_stream(
+    files: list[Path], name: str, options: InputOptions, like: Description | None, scratch: Path
+) -> Stream:
+    """Labels are left out. Indices count from 1, unless one of them is 0."""
+    if options.weights or options.ids:
+        raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
+    spool, lowest, highest, n_samples = Spool(scratch), sys.maxsize, -1, 0
+    for rows in (rows for path in files for rows in _parse(path, options)):
+        spool.add(rows)
+        n_samples += rows.shape[0]
+        lowest = int(rows.indices.min(initial=min(lowest, 1)))
+        highest = int(rows.indices.max(initial=highest))
+    recipe = like.recipe if like else {}
+    first = min(recipe.get("first_index", 1), lowest)
+    # Sparse rows need not mention the last columns.
+    width = max(highest + 1 - first, recipe.get("n_columns", 0))
+    if first < recipe.get("first_index", 0):
+        raise InputError(f"{name} has the index 0, but the training input counted from 1")
+    choice = choose(Schema(name, width), options, like)
+    choice.about.recipe["first_index"] = first
+    choice.about.notes.append(f"svmlight indices count from {first}; labels are left out")
+    markers, keeps_all = options.na_numbers(), choice.keeps_all(width)
+
+    def batches() -> Iterator[Batch]:
+        for data, indices, indptr, (count, _) in spool:
+            data = mask_values(data, markers, data.dtype) if markers else data
+            rows = Csr(data, indices - first, indptr, (count, width))
+            yield Batch(rows if keeps_all else pick_sparse(rows, choice.features))
+
+    return Stream(choice.about, len(choice.features), np.dtype(float), batches(), True, n_samples)
+
+
+def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:
+    from sklearn.datasets import load_svmlight_file as load
+
+    def parse(lines: list[str]) -> Csr:
+        text = io.BytesIO("".join(lines).encode())
+        matrix, _ = load(text, zero_based=True, multilabel=True)
+        indices, indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64)
+        return Csr(matrix.data, indices, indptr, matrix.shape)
+
+    def first_fault(lines: list[str]) -> int:
+        low, high = 0, len(lines)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                parse(lines[low:middle])
+                low = middle
+            except (ValueError, OverflowError):
+                high = middle
+        return low
+
+    n_lines = 0
+    with open_text(path, options.encoding) as file:
+        while lines := file.readlines(BATCH_BYTES):
+            try:
+                rows = parse(lines)
+            except (ValueError, OverflowError) as error:
+                raise InputError(
+                    f"line {n_lines + first_fault(lines) + 1} of {path} is not svmlight "
+                    f"(label index:value …, indices rising): {error}"
+                ) from error
+            yield rows
+            n_lines += len(lines)

@@ -1,0 +1,103 @@
+"""Stored arrays of any number of axes, read a box at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from h5py import h5s
+
+from hpcluster.store.inputs.direct.handles import Handles
+
+Box = tuple[slice, ...]
+
+
+def extent(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def overlap(first: Box, second: Box) -> Box:
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    stops = [min(a.stop, b.stop) for a, b in zip(first, second, strict=True)]
+    return tuple(slice(low, max(low, high)) for low, high in zip(starts, stops, strict=True))
+
+
+def within(inner: Box, outer: Box) -> Box:
+    """`inner`, counted from the corner of `outer`."""
+    pairs = zip(inner, outer, strict=True)
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
+
+
+def as_bytes(values: np.ndarray) -> memoryview:
+    return values.reshape(-1).view(np.uint8).data
+
+
+@dataclass(eq=False)
+class StoredArray(ABC):
+    handles: Handles
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @abstractmethod
+    def read(self, box: Box) -> np.ndarray:
+        """A new array. Not collective, and safe in several threads."""
+
+    def chunk_length(self, axis: int) -> int:
+        return 1
+
+    def has_gaps(self) -> bool:
+        """Whether some values were never written."""
+        return False
+
+    def gaps(self, box: Box) -> np.ndarray:
+        return np.zeros(extent(box), bool)
+
+    def files(self) -> list[Path]:
+        return [self.path]
+
+
+@dataclass(eq=False)
+class RawArray(StoredArray):
+    """Values that lie in C order in a file, read without any library's lock."""
+
+    offset: int
+
+    def read(self, box: Box) -> np.ndarray:
+        lengths = extent(box)
+        values = np.empty(lengths, self.dtype)
+        if values.size == 0:
+            return values
+        # The axes after the last one that the box cuts are whole, so each run is contiguous.
+        cut = max((a for a, length in enumerate(lengths) if length != self.shape[a]), default=0)
+        strides = [prod(self.shape[a + 1 :]) * self.dtype.itemsize for a in range(cut + 1)]
+        offsets = np.array([self.offset + box[cut].start * strides[cut]])
+        for side, stride in zip(box[:cut], strides, strict=False):
+            offsets = np.add.outer(offsets, np.arange(side.start, side.stop) * stride).ravel()
+        file, buffer = self.handles.descriptor(self.path), as_bytes(values)
+        run = lengths[cut] * strides[cut]
+        for index, offset in enumerate(offsets.tolist()):
+            file.read_into(buffer[index * run : (index + 1) * run], offset)
+        return values
+
+
+@dataclass(eq=False)
+class LibraryArray(StoredArray):
+    """An HDF5 dataset that the HDF5 library reads."""
+
+    name: str
+    verbatim: bool  # whether `dtype` describes the stored bytes, which then need no conversion
+
+    def read(self, box: Box) -> np.ndarray:
+        dataset, lengths = self.handles.dataset(self.path, self.name), extent(box)
+        if not all(lengths):
+            return np.empty(lengths, self.dtype)
+        if not self.verbatim:
+            return dataset[box]
+        values, space = np.empty(lengths, self.dtype), dataset.id.get_space()
+        space.select_hyperslab(tuple(side.start for side in box), lengths)
+        dataset.id.read(h5s.create_simple(lengths), space, values, dataset.id.get_type())
+        return values

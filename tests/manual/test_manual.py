@@ -1,0 +1,102 @@
+"""The manual's commands and programs run as they are printed, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import hpcluster
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("data/*.md")]
+
+
+def examples(page, language, section=""):
+    text = (REPOSITORY / page).read_text(encoding="utf-8")
+    if section:
+        text = text.partition(f"\n## {section}\n")[2].partition("\n## ")[0]
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.fixture
+def follow(cli, launch, tmp_path):
+    """Runs a page's shell lines in a folder that looks like a clone; returns their output."""
+    for name in "data", "slurm":
+        (tmp_path / name).symlink_to(REPOSITORY / name)
+
+    def follow(blocks, shell=launch):
+        printed = ""
+        for line in "".join(blocks).splitlines():
+            if line.startswith("hpcluster "):
+                done = cli(*shlex.split(line, comments=True)[1:])
+            else:
+                line = line.replace(" hpcluster ", " python -m hpcluster ")
+                done = shell("bash", "-c", line, cwd=tmp_path)
+            assert done.returncode == 0, (line, done.stderr)
+            printed += done.stdout
+        return printed
+
+    return follow
+
+
+def test_a_customer_table(follow):
+    follow(examples("docs/walkthroughs.md", "sh", "A customer table"))
+    segments, newcomers = pd.read_csv("segments.csv"), pd.read_csv("newcomers.csv")
+    assert segments.equals(newcomers[["id", "label"]]) and segments["label"].nunique() > 1
+    assert "Choosing k" in Path("customers.html").read_text(encoding="utf-8")
+
+
+def test_documents(follow):
+    assert "top terms" in follow(examples("docs/walkthroughs.md", "sh", "Documents"))
+    labels = pd.read_parquet("topics.parquet")["label"].tolist()
+    assert labels == hpcluster.load("topics.h5").labels_.tolist()
+    assert Path("figures/view.svg").exists()
+
+
+def test_a_large_run_under_slurm(follow, with_slurm):
+    blocks = examples("docs/walkthroughs.md", "sh", "A large run under SLURM")
+    assert "on 4 ranks" in follow(blocks, shell=with_slurm)
+    assert "32 clusters" in Path("result.html").read_text(encoding="utf-8")
+
+
+def test_the_readme_and_the_reference_pages(follow):
+    follow(examples("docs/commands.md", "sh", "Generated data"))
+    follow(["hpcluster kmeans points.h5 -k 32\n", *examples("docs/results.md", "sh")])
+    exec(*examples("docs/results.md", "python"), {})
+    own_files = examples("README.md", "sh")[2]
+    assert "clubs: 32 clusters" in follow([own_files.replace("-n 16", "-n 2")])
+
+
+def test_the_pages_on_other_methods(follow):
+    assert "top terms" in follow(examples("docs/documents.md", "sh"))
+    assert "chosen" in follow(examples("docs/methods.md", "sh"))
+
+
+def test_the_python_page(launch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    *local, on_ranks = examples("docs/python.md", "python")
+    names = {}
+    exec("".join(local), names)
+    assert names["clubs"].n_clusters_ == 3
+    Path("example.py").write_text(on_ranks)
+    command = on_ranks.splitlines()[0].removeprefix("# ").replace("-n 4", "-n 2").split()
+    done = launch(*(sys.executable if word == "python" else word for word in command))
+    assert done.stdout.count("(10000,)") == 2, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+def test_links(page):
+    for target in re.findall(r"\]\(([^):]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
+            ]

@@ -1,0 +1,122 @@
+"""Power iteration: its modes against LAPACK's, and its clusters against the truth."""
+
+import h5py
+import numpy as np
+import pytest
+from samples import communities, topics
+from scipy import sparse
+from sklearn.datasets import make_moons
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
+
+from hpcluster import PowerIterationClustering, load
+from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.parallel import Group
+from hpcluster.pic.power import slow_modes
+
+
+def test_the_modes_are_the_leading_eigenvectors():
+    matrix = kneighbors_graph(np.random.default_rng(0).random((400, 2)) * [9, 1], 8).toarray()
+    matrix += matrix.T
+    degrees = matrix.sum(axis=1)
+    found = slow_modes(lambda it: matrix @ it, degrees, 3, 5000, 0, Group(), Monitor())
+    values, vectors = np.linalg.eigh(matrix / np.sqrt(np.outer(degrees, degrees)))
+    assert found["converged"] and found["n_iter"] < 1000
+    np.testing.assert_allclose(found["values"][:3], values[:-4:-1], atol=1e-5)
+    assert np.linalg.svd(found["vectors"].T @ vectors[:, -3:])[1].min() > 0.999
+
+
+@pytest.mark.parametrize("n", [200, 30_000])
+def test_two_moons_and_new_rows(n):
+    (rows, truth), (new, new_truth) = (make_moons(n, noise=0.05, random_state=it) for it in (0, 1))
+    model = PowerIterationClustering(2).fit(rows)
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
+    assert adjusted_rand_score(new_truth, model.predict(new)) > 0.99
+    assert np.array_equal(model.predict(rows), model.labels_)
+    np.testing.assert_allclose(model.cluster_centers_[0], rows[model.labels_ == 0].mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    "name", ["fcps/atom", "fcps/chainlink", "wut/circles", "sipu/jain", "sipu/spiral"]
+)
+def test_public_shapes(shared_data, name):
+    rows, truth = (
+        np.loadtxt(shared_data / "battery" / f"{name}.{it}.gz") for it in ("data", "labels0")
+    )
+    labels = PowerIterationClustering(int(truth.max())).fit_predict(rows)
+    assert adjusted_rand_score(truth, labels) >= 0.95
+
+
+def test_sparse_points():
+    rows, truth = topics(2000, 3000, 4)
+    labels = PowerIterationClustering(4, metric="cosine").fit_predict(rows)
+    assert adjusted_rand_score(truth, labels) > 0.95
+
+
+def test_rows_of_no_weight_do_not_bridge_clusters():
+    rows, truth = make_moons(1000, noise=0.04, random_state=0)
+    clutter = np.random.default_rng(0).uniform(-1, 2, (3000, 2))
+    weights = np.repeat([2.5, 0], [1000, 3000])
+    labels = PowerIterationClustering(2).fit_predict(
+        np.vstack((rows, clutter)), sample_weight=weights
+    )
+    assert adjusted_rand_score(truth, labels[:1000]) == 1
+
+
+def test_a_given_matrix_with_stray_nodes():
+    edges, truth = communities(1500, 3)
+    edges = np.vstack((edges, [[1500, 1501], [1502, 1503]]))  # and node 1504 has no edge
+    matrix = sparse.csr_array((np.ones(len(edges)), edges.T), (1505, 1505))
+    model = PowerIterationClustering(3, affinity="precomputed").fit(matrix)
+    assert adjusted_rand_score(truth, model.labels_[:1500]) > 0.99
+    assert model.labels_[1500:].tolist() == [-1] * 5
+    both_ways = matrix.maximum(matrix.T).toarray()
+    assert np.array_equal(model.predict(both_ways), model.labels_)
+    assert np.array_equal(model.fit(both_ways).labels_, model.predict(both_ways))
+
+
+def test_the_command_and_predict(cli, tmp_path):
+    rows, truth = make_moons(2000, noise=0.05, random_state=0)
+    np.save(tmp_path / "in.npy", rows * [1000, 1])
+    assert cli("pic", "in.npy", "-k", 2, "--scale", "standard", "-o", "r.h5").returncode == 0
+    assert cli("predict", "r.h5", "in.npy", "-o", "p.h5", "--distances").returncode == 0
+    assert cli("report", "r.h5", "-o", "r.html").returncode == 0
+    with h5py.File(tmp_path / "r.h5") as result, h5py.File(tmp_path / "p.h5") as predicted:
+        assert adjusted_rand_score(truth, result["labels"][()]) > 0.99
+        assert np.array_equal(result["labels"], predicted["labels"])
+        assert result.attrs["inertia"] == predicted.attrs["inertia"]
+        assert np.array_equal(load(tmp_path / "r.h5").predict(rows * [1000, 1]), result["labels"])
+
+
+def test_an_edge_list(cli, tmp_path):
+    edges, truth = communities(900, 3)
+    np.savetxt(
+        tmp_path / "edges.csv", 7 * edges + 10**12, "%d", ",", header="source,target", comments=""
+    )
+    done = cli("pic", "edges.csv", "-k", 3, "--affinity", "edges", "-o", "r.h5")
+    assert done.returncode == 0, done.stderr
+    assert cli("report", "r.h5", "-o", "r.html").returncode == 0
+    with h5py.File(tmp_path / "r.h5") as result:
+        assert np.array_equal(result["ids"], 7 * np.arange(900) + 10**12)
+        assert adjusted_rand_score(truth, result["labels"][()]) > 0.99
+
+
+@pytest.mark.parametrize(
+    "rows, affinity, message",
+    [
+        (np.ones((4, 3)), "precomputed", "is square"),
+        (np.eye(4) - 0.5, "precomputed", "row 0 .* negative"),
+        (np.zeros((4, 4)), "precomputed", "only 0 nodes with an edge"),
+    ],
+)
+def test_refusals(rows, affinity, message):
+    with pytest.raises(InputError, match=message):
+        PowerIterationClustering(2, affinity=affinity).fit(rows)
+
+
+def test_too_few_distinct_rows_stop_the_command_and_warn_in_python(cli):
+    np.save("same.npy", np.ones((9, 2)))
+    assert "only 1 distinct rows" in cli("pic", "same.npy", "-k", 2).stderr
+    with pytest.warns(UserWarning, match="distinct clusters"):
+        assert PowerIterationClustering(2).fit(np.ones((9, 2))).n_clusters_ == 1

@@ -1,0 +1,100 @@
+"""Choosing k: the scores against scikit-learn's, and the choice against the truth."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+import reference
+from samples import topics
+from sklearn import metrics
+
+from hpcluster import KMeans
+from hpcluster.core.errors import InputError
+from hpcluster.store.workload import Workload
+
+
+def chosen_row(model):
+    at = model.selection_["k"].tolist().index(model.n_clusters_)
+    return {name: values[at] for name, values in model.selection_.items()}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_scores_equal_scikit_learns(metric, weighted):
+    rows = reference.blobs(700, 5, 4, spread=0.1, dtype=float)[0] - 100
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cosine" else 1
+    counts = np.random.default_rng(0).integers(1, 4, 700) if weighted else np.ones(700, int)
+    model = KMeans(range(2, 7), metric=metric, random_state=0)
+    model.fit(rows, sample_weight=counts if weighted else None)
+    given, row = (np.repeat(rows, counts, 0), np.repeat(model.labels_, counts)), chosen_row(model)
+    assert row["calinski_harabasz"] == pytest.approx(metrics.calinski_harabasz_score(*given), 1e-9)
+    assert row["davies_bouldin"] == pytest.approx(metrics.davies_bouldin_score(*given), 1e-7)
+    assert row["silhouette"] == pytest.approx(metrics.silhouette_score(*given, metric=metric), 1e-7)
+    assert row["silhouette_error"] == 0 and row["inertia"] == model.inertia_
+
+
+def test_sparse_scores_and_choice():
+    rows, truth = topics(900, 3000, 4)
+    model = KMeans("2:7", metric="cosine", random_state=0).fit(rows)
+    assert metrics.adjusted_rand_score(truth, model.labels_) == 1 and model.has_structure_
+    expected = metrics.silhouette_score(rows, truth, metric="cosine")
+    assert chosen_row(model)["silhouette"] == pytest.approx(expected, 1e-9)
+    assert (
+        not KMeans("2:5", metric="cosine", random_state=0)
+        .fit(topics(900, 3000, 1)[0])
+        .has_structure_
+    )
+
+
+def test_the_sampled_silhouette_has_an_honest_error_and_sees_a_small_cluster():
+    rng = np.random.default_rng(0)
+    rows = np.vstack(
+        (rng.normal(size=(9000, 2)), rng.normal(300, 1, (12, 2)), rng.normal(4, 1, (3000, 2)))
+    )
+    models = [KMeans("3:3", tol=0, random_state=seed).fit(rows) for seed in range(12)]
+    assert all(model.cluster_sizes_.min() == 12 for model in models)
+    exact = metrics.silhouette_score(rows, models[0].labels_)
+    misses = [(it["silhouette"] - exact) / it["silhouette_error"] for it in map(chosen_row, models)]
+    assert 0.4 < np.sqrt(np.mean(np.square(misses))) < 1.8
+
+
+@pytest.mark.parametrize("name, k", [("s1", 15), ("s3", 15), ("a1", 20), ("r15", 15), ("d31", 31)])
+def test_the_true_count_of_public_sets(shared_data, name, k):
+    rows = np.loadtxt(shared_data / "battery" / "sipu" / f"{name}.data.gz")
+    model = KMeans("2:35", random_state=0).fit(rows)
+    assert model.n_clusters_ == k and model.has_structure_
+
+
+@pytest.mark.parametrize("k", ["2:16", "auto"])
+def test_the_command_finds_the_count_under_noise(cli, tmp_path, k):
+    np.save(tmp_path / "in.npy", Workload(20_000, 8, 9, 0.1, 0).read(0, 20_000))
+    done = cli("kmeans", "in.npy", "-k", k, "-o", "r.h5")
+    assert "9 clusters" in done.stdout
+    if k != "auto":
+        assert "chosen" in done.stdout
+        cli("kmeans", "in.npy", "-k", 9, "-o", "plain.h5")
+        with h5py.File(tmp_path / "r.h5") as result, h5py.File(tmp_path / "plain.h5") as plain:
+            assert result["selection/k"][()].tolist() == list(range(2, 17))
+            assert np.array_equal(result["labels"], plain["labels"])
+            assert np.array_equal(result["centers"], plain["centers"])
+
+
+@pytest.mark.parametrize("d", [1, 2, 10])
+@pytest.mark.parametrize("kind", ["uniform", "normal"])
+def test_no_clear_structure(cli, tmp_path, kind, d):
+    np.save(tmp_path / "in.npy", getattr(np.random.default_rng(d), kind)(size=(2000, d)))
+    facts = json.loads(cli("kmeans", "in.npy", "-k", "1:8", "--json").stdout)
+    assert not facts["has_structure"] and facts["n_clusters"] == 1
+    assert "no clear structure" in "".join(facts["notes"])
+
+
+def test_a_range_ends_where_the_distinct_rows_do():
+    model = KMeans("2:30", random_state=0).fit(np.repeat([[0.0], [1], [9]], 4, axis=0))
+    assert model.selection_["k"].tolist() == [2, 3] and model.n_clusters_ == 3
+
+
+@pytest.mark.parametrize("k", ["5:2", "0:4", "2:", "many", range(2, 9, 2)])
+def test_a_bad_range_is_refused(k):
+    with pytest.raises(InputError, match="such as 2:30"):
+        KMeans(k).fit(np.eye(12))

@@ -1,0 +1,52 @@
+"""Plain NumPy answers to test against, and the shortest way to a fit."""
+
+import numpy as np
+
+from hpcluster.core.parallel import Group
+from hpcluster.kmeans.fit import fit_kmeans
+from hpcluster.options import Options
+from hpcluster.shard.shard import Shard
+from hpcluster.source import ArraySource
+
+
+def costs(rows, centers, metric="euclidean"):
+    deltas = rows[:, None, :].astype(np.float64) - centers[None]
+    squares, magnitudes = (deltas**2).sum(axis=2), np.abs(deltas).sum(axis=2)
+    if metric == "msd":
+        stretch = 2 - np.abs(deltas.sum(axis=2)) / np.where(magnitudes > 0, magnitudes, 1)
+        return stretch * stretch * squares
+    return magnitudes if metric == "manhattan" else squares
+
+
+def lloyd(rows, centers, n_iter, weights=None):
+    """Labels, centres and inertia after `n_iter` iterations in which no cluster empties."""
+    rows = rows.astype(np.float64)
+    weights = np.ones(len(rows)) if weights is None else weights
+    for _ in range(n_iter):
+        labels = costs(rows, centers).argmin(axis=1)
+        members = [labels == label for label in range(len(centers))]
+        centers = np.array([np.average(rows[own], 0, weights[own]) for own in members])
+    table = costs(rows, centers)
+    return table.argmin(axis=1), centers, table.min(axis=1) @ weights
+
+
+def blobs(n, d, k, seed=0, spread=0.05, dtype=np.float32):
+    """Rows in about 0 to 255, and their true labels."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(k, size=n)
+    rows = rng.uniform(0.2, 0.8, (k, d))[truth] + spread * rng.standard_normal((n, d))
+    return np.clip(rows * 255, 0, 255).astype(dtype), truth
+
+
+def shard_of(rows, weights=None, **options):
+    return Shard(ArraySource(rows, weights), Group(), Options(**options))
+
+
+def labels_of(shard):
+    return np.concatenate(shard.map(lambda block: block.in_source_order(block.labels).copy()))
+
+
+def fit(rows, weights=None, **options):
+    """The model and the labels."""
+    shard = shard_of(rows, weights, **options)
+    return fit_kmeans(shard, shard.options), labels_of(shard)

@@ -1,0 +1,24 @@
+"""Generated inputs that several tests share."""
+
+import numpy as np
+from scipy import sparse
+
+
+def topics(n, d, k, seed=0, dtype=np.float64):
+    """Rows of 20 common terms and 10 terms of their own topic."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(k, size=n)
+    terms = np.hstack(
+        (d ** rng.random((n, 20)), d - 1 - 40 * truth[:, None] - rng.integers(40, size=(n, 10)))
+    )
+    entries = 0.5 + rng.random(terms.size), (np.repeat(np.arange(n), 30), terms.astype(int).ravel())
+    return sparse.csr_array(entries, (n, d), dtype), truth
+
+
+def communities(n, k, seed=0):
+    """Edges, four in five of them inside a community."""
+    rng = np.random.default_rng(seed)
+    first, second = rng.integers(n, size=(2, 12 * n))
+    inside = rng.random(12 * n) < 0.8
+    second[inside] += first[inside] % k - second[inside] % k
+    return np.column_stack((first, second)), np.arange(n) % k
