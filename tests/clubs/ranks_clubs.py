@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import mixtures
+from benchmarks.clubs import mixtures
 from hpcluster.clubs import fit as skeleton
 from hpcluster.core.parallel import Group, world
 from hpcluster.options import Options

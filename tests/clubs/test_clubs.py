@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks import mixtures
+from benchmarks.clubs import mixtures
 from hpcluster import CLUBS
 from hpcluster.clubs import fit as skeleton
 from hpcluster.clubs.labeling import label_rows

@@ -1,6 +1,6 @@
 """Draw the ratios that lloyd.py saved with --json.
 
-python benchmarks/plot.py one-core.json two-cores.json -o docs/pictures/lloyd.png
+python -m benchmarks.kmeans.plot one-core.json two-cores.json -o docs/pictures/lloyd.png
 """
 
 from __future__ import annotations
@@ -9,8 +9,9 @@ import argparse
 import json
 from pathlib import Path
 
-from lloyd import PEERS
 from matplotlib.figure import Figure
+
+from benchmarks.kmeans.lloyd import PEERS
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Every estimator method and every command, on a small and a large input.
 
-    python benchmarks/everyday.py methods     # beside scikit-learn's KMeans
-    python benchmarks/everyday.py commands    # as whole processes, beside a scikit-learn script
+    python -m benchmarks.cli.everyday methods     # beside scikit-learn's KMeans
+    python -m benchmarks.cli.everyday commands    # as whole processes, beside a scikit-learn script
 
 Each figure is the best of several runs, so kernels come from the cache.
 """
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from inputs import Case
+from benchmarks.support.inputs import Case
 
 PEER_SCRIPT = """
 import sys, h5py

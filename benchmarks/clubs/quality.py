@@ -1,8 +1,8 @@
-"""How well CLUBS|| finds known clusters. Prints the tables of docs/clubs.md.
+"""How well CLUBS|| finds known clusters. Prints the tables of docs/clubs-quality.md.
 
-python benchmarks/clubs_quality.py generated --seed 5000
-python benchmarks/clubs_quality.py hard compact --seed 5000
-python benchmarks/clubs_quality.py battery --data ../shared/data
+python -m benchmarks.clubs.quality generated --seed 5000
+python -m benchmarks.clubs.quality hard compact --seed 5000
+python -m benchmarks.clubs.quality battery --data ../shared/data
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ import itertools
 from collections import defaultdict
 from pathlib import Path
 
-import mixtures
 import numpy as np
 from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.clubs import mixtures
 from hpcluster import CLUBS
 
 RULES = "adaptive", "paper"

@@ -1,7 +1,7 @@
 """The CLUBS‖ paper's comparison of CLUBS‖, k-means‖ and power iteration, as whole commands.
 
-    python benchmarks/three_methods.py [--rows 1e5 1e6 1e7] [--ranks 1 2]
-    python benchmarks/three_methods.py --shapes DATA     # power iteration on curved clusters
+    python -m benchmarks.pic.three_methods [--rows 1e5 1e6 1e7] [--ranks 1 2]
+    python -m benchmarks.pic.three_methods --shapes DATA     # power iteration on curved clusters
 
 The workload is the paper's: 16 columns, 32 clusters and 10% noise. The adjusted Rand index is
 taken over the rows that are not noise, since only CLUBS‖ can set noise aside.
@@ -14,11 +14,11 @@ import tempfile
 from pathlib import Path
 
 import h5py
-import jobs
 import numpy as np
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.support import jobs
 from hpcluster import PowerIterationClustering
 
 SHAPES = "fcps/atom fcps/chainlink wut/circles sipu/jain sipu/spiral"

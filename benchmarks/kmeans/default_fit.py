@@ -1,7 +1,7 @@
 """The default fit from an HDF5 file to saved labels, as whole processes, beside scikit-learn's.
 
-    python benchmarks/default_fit.py                    # inputs that take scikit-learn 20 s or more
-    python benchmarks/default_fit.py blobs:5e3:2:15     # any other case
+    python -m benchmarks.kmeans.default_fit                    # the cases of the manual
+    python -m benchmarks.kmeans.default_fit blobs:5e3:2:15     # any other case
 
 Both use every core that this process may. Our kernels are compiled beforehand.
 """
@@ -19,7 +19,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from inputs import Case
+
+from benchmarks.support.inputs import Case
 
 CASES = (
     "blobs:2e7:16:32",

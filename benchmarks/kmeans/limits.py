@@ -1,7 +1,7 @@
 """How near k-means comes to the processor's limits, and how it grows with cores and rows.
 
-python benchmarks/limits.py peak      # brute force against the core's measured peaks
-python benchmarks/limits.py growth    # two cores against one, and ten times the rows
+python -m benchmarks.kmeans.limits peak      # brute force against the core's measured peaks
+python -m benchmarks.kmeans.limits growth    # two cores against one, and ten times the rows
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import jobs
 import numba
 import numpy as np
-from inputs import Case
 
 import hpcluster
+from benchmarks.support import jobs
+from benchmarks.support.inputs import Case
 from hpcluster.kernels.base import simd
 
 PEAK_CASES = (

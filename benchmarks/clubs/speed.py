@@ -1,6 +1,6 @@
 """CLUBS|| from file to saved labels, as whole processes, beside KMeans told the true k.
 
-    python benchmarks/clubs_speed.py
+    python -m benchmarks.clubs.speed
 
 All use every core that this process may. Our kernels are compiled beforehand.
 """
@@ -16,10 +16,11 @@ import time
 from pathlib import Path
 
 import h5py
-import jobs
 import numpy as np
-from default_fit import PEER
 from sklearn.metrics import adjusted_rand_score
+
+from benchmarks.kmeans.default_fit import PEER
+from benchmarks.support import jobs
 
 
 def measure(words: list[str], repeats: int) -> np.ndarray:

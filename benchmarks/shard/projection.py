@@ -1,6 +1,6 @@
 """Project a command's time on many ranks, from what two ranks measure.
 
-    mpirun -n 2 python benchmarks/projection.py kmeans workload.h5 -k 32
+    mpirun -n 2 python -m benchmarks.shard.projection kmeans workload.h5 -k 32
 
 A run's time is divided into passes over rows, which ranks share; steps on rank 0 and work that
 every rank repeats, which they do not; and messages. A collective of b bytes on P ranks is taken to

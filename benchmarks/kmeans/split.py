@@ -1,6 +1,8 @@
 """Where dividing the rows wins, and where dividing the centres does: time and memory by layout.
 
-    python benchmarks/split.py [--ranks 2] [CASE ...]   # ROWS:COLUMNS:K, with :sparse for Zipf rows
+    python -m benchmarks.kmeans.split [--ranks 2] [CASE ...]
+
+A case is ROWS:COLUMNS:K, with :sparse for Zipf rows.
 
 Time is that of ten iterations from random rows; memory is the peak of the largest process.
 The bits are a digest of the result: there must be one, the same for any --ranks.
@@ -13,9 +15,10 @@ import tempfile
 from pathlib import Path
 
 import h5py
-import jobs
-from inputs import Case
-from zipf import zipf_rows
+
+from benchmarks.kmeans.zipf import zipf_rows
+from benchmarks.support import jobs
+from benchmarks.support.inputs import Case
 
 CASES = "2e6:16:32 1e5:128:1024 2e4:1024:4096 8192:2048:4096 2e5:1e5:50:sparse 2e4:1e5:200:sparse"
 

@@ -1,7 +1,7 @@
 """`hpcluster convert` beside PyArrow's own read of the same file: seconds and peak memory.
 
-    python benchmarks/convert.py                          # every case, 2 GB each
-    python benchmarks/convert.py csv parquet --gigabytes 0.5
+    python -m benchmarks.store.convert                          # every case, 2 GB each
+    python -m benchmarks.store.convert csv parquet --gigabytes 0.5
 
 Both are whole processes on all usable cores, with the input in the page cache. PyArrow only
 reads the file into memory; convert also writes HDF5 and waits until it is on the disk.
@@ -84,7 +84,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=asked.folder) as folder:
             path = Path(asked.folder or folder, f"{case}-{asked.gigabytes:g}.{CASES[case]}")
             if not path.exists():
-                measure(__file__, case, "--gigabytes", asked.gigabytes, "--make", path)
+                measure("-m", __spec__.name, case, "--gigabytes", asked.gigabytes, "--make", path)
                 os.sync()
             theirs, ours, output = [], [], Path(folder, "out.h5")
             for _ in range(asked.repeats):

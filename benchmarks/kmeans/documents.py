@@ -1,7 +1,7 @@
 """Documents: the quality of the defaults, and the movie experiment of J. Fernández González's
 "Mastering Concurrency Programming with Java 9", serial against parallel.
 
-    python benchmarks/documents.py DATA          # the folder of public sets; see data/README.md
+    python -m benchmarks.kmeans.documents DATA    # the folder of public sets; see data/README.md
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import jobs
 import numpy as np
 from scipy import sparse
 from sklearn import cluster, metrics
 
+from benchmarks.support import jobs
 from hpcluster import KMeans
 from hpcluster.core.parallel import Group
 from hpcluster.store.inputs.open import InputOptions, open_input

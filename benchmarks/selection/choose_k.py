@@ -1,6 +1,6 @@
 """-k 2:30 on generated rows, beside a scikit-learn loop that fits and scores the same counts.
 
-    python benchmarks/choose_k.py [--rows 1000000] [--dims 16] [--clusters 12] [--cores 1]
+    python -m benchmarks.selection.choose_k [--rows 1000000] [--dims 16] [--clusters 12] [--cores 1]
 
 The loop's silhouette uses a sample of 3,000 rows, as ours does. `--every 4` runs only every
 fourth count of the loop, and scales its time up.

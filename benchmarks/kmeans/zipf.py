@@ -1,7 +1,7 @@
 """Twenty Lloyd iterations on sparse rows, beside scikit-learn's from the same centres.
 
-python benchmarks/zipf.py                            # 500,000 × 100,000; k = 20 and 200
-python benchmarks/zipf.py -k 200 --peer-iterations 2   # a short run of the peer
+python -m benchmarks.kmeans.zipf                            # 500,000 × 100,000; k = 20 and 200
+python -m benchmarks.kmeans.zipf -k 200 --peer-iterations 2   # a short run of the peer
 """
 
 from __future__ import annotations

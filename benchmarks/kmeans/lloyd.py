@@ -1,8 +1,8 @@
 """Twenty Lloyd iterations from the same centres: hpcluster beside its peers, in one run.
 
-    python benchmarks/lloyd.py                       # every case, one core
-    python benchmarks/lloyd.py --cores 2             # two ranks against two threads
-    python benchmarks/lloyd.py uniform:1e6:8:100     # any other case
+    python -m benchmarks.kmeans.lloyd                       # every case, one core
+    python -m benchmarks.kmeans.lloyd --cores 2             # two ranks against two threads
+    python -m benchmarks.kmeans.lloyd uniform:1e6:8:100     # any other case
 
 Each contender runs in its own process, after a warm-up, on rows that are already in memory.
 """
@@ -21,7 +21,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from inputs import Case
+
+from benchmarks.support.inputs import Case
 
 N_ITER = 20
 CASES = (
@@ -117,7 +118,8 @@ def time_one(name: str, folder: Path, cores: int) -> None:
 
 def launch(name: str, folder: Path, cores: int, limit: float) -> float:
     """Seconds for one contender, or infinity if it fails or runs past `limit`."""
-    command = [sys.executable, __file__, "--one", name, str(folder), "--cores", str(cores)]
+    command = [sys.executable, "-m", __spec__.name, "--one", name, str(folder)]
+    command += ["--cores", str(cores)]
     if name.startswith("hpcluster") and cores > 1:
         command = [str(Path(sys.executable).with_name("mpirun")), "-n", str(cores), *command]
     threads = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

@@ -1,6 +1,6 @@
 """Twenty iterations under each metric with a full search, as multiples of Euclidean's time.
 
-python benchmarks/metrics.py [CASE ...]      # cases are named as in inputs.py
+python -m benchmarks.kmeans.metrics [CASE ...]      # cases are named as in support/inputs.py
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ import sys
 import time
 
 import numpy as np
-from inputs import Case
 
+from benchmarks.support.inputs import Case
 from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.nearest import assign_rows

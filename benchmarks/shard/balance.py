@@ -1,6 +1,6 @@
 """Load balancing: uneven ranks, uneven rows, and what it costs when both are even.
 
-    python benchmarks/balance.py [shared-core] [skewed] [even]
+    python -m benchmarks.shard.balance [shared-core] [skewed] [even]
 
 It needs two idle cores and taskset. Times are of the iterations; each is the least of its repeats.
 """
@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from jobs import MPIRUN, bits, command, run
+
+from benchmarks.support.jobs import MPIRUN, bits, command, run
 
 CASES = ("shared-core", "skewed", "even")
 K, D = 64, 16

@@ -1,6 +1,6 @@
 """The accuracy comparison of the SMGK-means paper, on the original files, over twenty seeds.
 
-    python benchmarks/smgk.py DATA               # the folder of public sets; see data/README.md
+    python -m benchmarks.kmeans.smgk DATA    # the folder of public sets; see data/README.md
 
 Accuracy is the share of rows in the right class, under the best matching of clusters to classes.
 """

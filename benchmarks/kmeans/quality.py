@@ -1,6 +1,6 @@
 """How often the default fit lands within 0.2% of the best known inertia, beside scikit-learn.
 
-    python benchmarks/quality.py BATTERY_FOLDER
+    python -m benchmarks.kmeans.quality BATTERY_FOLDER
 
 The folder is a copy of Gagolewski's clustering-data-v1. The best known inertia is the least of
 all runs here and of Lloyd started from the true classes' means.

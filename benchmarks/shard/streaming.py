@@ -1,7 +1,7 @@
 """Resident and streamed runs on the paper's workload: time, peak memory, and the same bits.
 
-    python benchmarks/streaming.py FOLDER --rows 1e8 --dims 16 --memory resident 1G
-    python benchmarks/streaming.py FOLDER --rows 1e9 --dims 2 --memory 2G
+    python -m benchmarks.shard.streaming FOLDER --rows 1e8 --dims 16 --memory resident 1G
+    python -m benchmarks.shard.streaming FOLDER --rows 1e9 --dims 2 --memory 2G
 
 The input is generated in FOLDER unless it is there, and is left there. Peak memory is that of the
 largest rank, mapped pages included; "over tiny" is less that of a run on 10,000 rows.
@@ -11,7 +11,7 @@ import argparse
 import time
 from pathlib import Path
 
-from jobs import bits, command, generate, run
+from benchmarks.support.jobs import bits, command, generate, run
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Benchmarks of streaming, load balancing and scaling."""

@@ -1,0 +1,1 @@
+"""Benchmarks of reading and writing files."""

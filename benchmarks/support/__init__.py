@@ -1,0 +1,1 @@
+"""Inputs and job runners that the benchmarks share."""
