@@ -7,6 +7,7 @@ from typing import Any
 
 from hpcluster.core.errors import InputError
 
+# What each extra installs, where that is not just the library that was asked for.
 _EXTRAS = {
     "compression": "hdf5plugin",
     "images": "pillow",
@@ -20,7 +21,8 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        library = module.partition(".")[0]
         raise InputError(
-            f"{purpose} needs {module.partition('.')[0]}, which cannot be imported; run: "
-            f'pip install {_EXTRAS[extra]} (or, in hpcluster\'s folder, pip install ".[{extra}]")'
+            f"{purpose} needs {library}, which cannot be imported; run: pip install "
+            f'{_EXTRAS.get(extra, library)} (or, in hpcluster\'s folder, pip install ".[{extra}]")'
         ) from error

@@ -23,9 +23,10 @@ from hpcluster.store.inputs.direct.handles import Handles
 from hpcluster.store.inputs.direct.hdf5 import hdf5_source
 from hpcluster.store.inputs.direct.sources import Column, FileSource
 from hpcluster.store.inputs.fingerprint import fingerprint
-from hpcluster.store.inputs.formats import list_files
-from hpcluster.store.inputs.opening import Opened, open_files
+from hpcluster.store.inputs.listing import list_files
+from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.reader import Opened, Request
 from hpcluster.store.outputs.output import create_temporary
 
 _INHERITED = ("na_values", "feature_axis")
@@ -106,9 +107,10 @@ def open_described(
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
         weights = _weights_file(options.weights, handles)
         inside = replace(options, weights=None) if weights else options
-        opened = open_files(files, name, inside, like, handles, scratch)
+        opened = open_files(files, Request(name, inside, like, handles, scratch))
         about = opened.about
         about.recipe |= {n: list(getattr(options, n)) for n in _INHERITED if getattr(options, n)}
+        files = [path for path in files if not path.is_dir()]  # a store lists its own files
         files += opened.files + (weights.field.view.array.files() if weights else [])
         opened.files = list(dict.fromkeys(files))
         about.fingerprint = fingerprint(opened.files, _choices(inside, about))

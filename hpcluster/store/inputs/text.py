@@ -6,6 +6,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,18 @@ from hpcluster.core.extras import require
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _ENCODING_SAMPLE_BYTES = 1 << 17
+
+
+def ending_of(path: Path) -> str:
+    """In lower case, and without that of any compression."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in COMPRESSED_SUFFIXES else suffix
+
+
+def natural_key(path: Path) -> tuple[list, str]:
+    """For sorting names so that 2 comes before 10."""
+    pieces = re.split(r"([0-9]+)", str(path).casefold())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
 @contextmanager

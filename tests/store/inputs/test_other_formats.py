@@ -60,8 +60,8 @@ def test_parquet_embeddings(read, parquet, kind):
 
 
 def test_wide_parquet_is_read_in_bands(read, parquet, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.inputs.converted.parquet._BAND_COLUMNS", 3)
-    monkeypatch.setattr("hpcluster.store.inputs.converted.parquet._WHOLE_GROUP_BYTES", 0)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.parquet.file._BAND_COLUMNS", 3)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.parquet.file._WHOLE_GROUP_BYTES", 0)
     rows = np.arange(40.0).reshape(5, 8)
     found = read(
         parquet(id=list("abcde"), **dict(zip("stuvwxyz", rows.T, strict=True))), weights="z"
@@ -122,7 +122,7 @@ def test_weighted_terms_follow_the_words_beside_them(read, refusal, write):
 
 
 def test_raw_text_is_scikit_learns_tf_idf(read, write, tmp_path, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.inputs.converted.documents._BATCH_ENTRIES", 8)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.documents.corpus._BATCH_ENTRIES", 8)
     reference = TfidfVectorizer(stop_words="english", sublinear_tf=True, min_df=2)
     expected = reference.fit_transform([text.replace("e\u0301", "é") for text in TEXTS]).toarray()
     lines = [json.dumps({"ID": number, "Text": text}) for number, text in enumerate(TEXTS)]

@@ -63,7 +63,9 @@ SPELLINGS = {
 
 @pytest.fixture(params=[1 << 22, 16], ids=["one block", "many blocks"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.inputs.converted.delimited._BLOCK_BYTES", request.param)
+    monkeypatch.setattr(
+        "hpcluster.store.inputs.formats.delimited.blocks._BLOCK_BYTES", request.param
+    )
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -191,7 +193,7 @@ def test_choosing_columns(read, refusal, write):
     assert (weighted.columns, weighted.weights.tolist()) == (["Spend"], [1.5, 2.25, 3, 0.5])
     assert "CustomerID, Name, Größe, Spend" in refusal(path, columns="Spent")
     assert "0 to 3" in refusal(path, columns="4")
-    assert "Name" in refusal(path, columns="Name") and "HDF5" in refusal(path, dataset="x")
+    assert "Name" in refusal(path, columns="Name") and "--dataset" in refusal(path, dataset="x")
 
 
 def test_identifier_names():
@@ -217,7 +219,7 @@ def test_identifiers_keep_their_spelling(read, write, blocks):
 
 
 def test_faults_far_below_the_first_lines(read, refusal, write, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.inputs.converted.delimited._BLOCK_BYTES", 4096)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.delimited.blocks._BLOCK_BYTES", 4096)
     body = "x,late\r\n" + "1.5,\r\n" * 3000
     assert "line 3002" in refusal(write("a.csv", body + "oops,\r\n2,\r\n"))
     assert "first number in column late" in refusal(write("a.csv", body + "1,2\r\n"))
@@ -246,5 +248,5 @@ def test_whatever_the_csv_module_writes(read, tmp_path_factory, rows, mark, quot
     writer.writerows([("name", "x", "y"), ("first", 0.5, 0.25), *rows])
     (path := tmp_path_factory.mktemp("csv") / "a.csv").write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hpcluster.store.inputs.converted.delimited._BLOCK_BYTES", block)
+        patch.setattr("hpcluster.store.inputs.formats.delimited.blocks._BLOCK_BYTES", block)
         assert read(path).rows[1:].tolist() == [list(row[1:]) for row in rows]

@@ -1,1 +1,1 @@
-"""Formats that are converted to HDF5 once, in a stream, on the way in."""
+"""The conversion to HDF5 of inputs that cannot be read in place."""

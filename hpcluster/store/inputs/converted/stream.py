@@ -141,4 +141,7 @@ def chain(streams: list[Stream], about: Description) -> Stream:
     n_samples = None if None in counts else sum(filter(None, counts))
     dtype = np.result_type(*{stream.dtype for stream in streams})
     first, estimate = streams[0], sum(stream.n_samples or stream.estimate for stream in streams)
-    return Stream(about, first.n_features, dtype, batches(), first.sparse, n_samples, estimate)
+    files = [path for stream in streams for path in stream.files]
+    return Stream(
+        about, first.n_features, dtype, batches(), first.sparse, n_samples, estimate, files
+    )

@@ -11,10 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hpcluster.store.inputs.converted import cells
-from hpcluster.store.inputs.converted.arrow import numbers_of, strings
-from hpcluster.store.inputs.converted.dialect import WHITESPACE, Record, is_comment, records_of
-from hpcluster.store.inputs.converted.layout import Layout
+from hpcluster.store.inputs.arrow import numbers_of, strings
+from hpcluster.store.inputs.formats.delimited import cells
+from hpcluster.store.inputs.formats.delimited.dialect import (
+    WHITESPACE,
+    Record,
+    is_comment,
+    records_of,
+)
+from hpcluster.store.inputs.formats.delimited.structure import Structure
 from hpcluster.store.inputs.options import InputOptions
 
 _FLOAT = np.dtype(np.float64)
@@ -42,14 +47,14 @@ class Parser:
 
     def __init__(
         self,
-        layout: Layout,
+        structure: Structure,
         numeric: list[int],
         ids: int | None,
         watched: list[int],
         options: InputOptions,
     ) -> None:
-        self._layout, self._numeric, self._ids, self._watched = layout, numeric, ids, watched
-        self._style = layout.number_style(numeric, options.decimal)
+        self._structure, self._numeric, self._ids, self._watched = structure, numeric, ids, watched
+        self._style = structure.number_style(numeric, options.decimal)
         self._missing = cells.missing_spellings(options.na_values)
 
     def parse(self, block: bytes) -> Parsed:
@@ -57,7 +62,7 @@ class Parser:
 
     def _by_arrow(self, block: bytes) -> Parsed | None:
         """Only for lines that are each a full row, with no fault."""
-        if self._layout.delimiter == WHITESPACE:
+        if self._structure.delimiter == WHITESPACE:
             if b'"' in block or b"#" in block:
                 return None
             block = _single_spaced(block)
@@ -80,19 +85,19 @@ class Parser:
         return Parsed(numbers, None if self._ids is None else columns[self._ids])
 
     def _split(self, block: bytes, numbers_as: pa.DataType) -> dict[int, pa.Array] | None:
-        layout = self._layout
-        empty = [*self._watched, *range(layout.schema.width, layout.n_fields)]
+        structure = self._structure
+        empty = [*self._watched, *range(structure.schema.width, structure.n_fields)]
         types = dict.fromkeys(empty, pa.null()) | dict.fromkeys(self._numeric, numbers_as)
         types |= {} if self._ids is None else {self._ids: pa.string()}
         try:
             table = pa.csv.read_csv(
                 pa.BufferReader(block),
                 pa.csv.ReadOptions(
-                    column_names=list(map(str, range(layout.n_fields))),
+                    column_names=list(map(str, range(structure.n_fields))),
                     use_threads=False,
                     block_size=len(block) + 1,
                 ),
-                pa.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+                pa.csv.ParseOptions(delimiter=structure.delimiter, newlines_in_values=True),
                 pa.csv.ConvertOptions(
                     column_types={str(column): kind for column, kind in types.items()},
                     include_columns=list(map(str, types)),
@@ -108,7 +113,7 @@ class Parser:
 
     def _numbers(self, texts: pa.Array, column: int) -> np.ndarray:
         """Numbers in any spelling of the table's style."""
-        if self._layout.has_symbols(column):
+        if self._structure.has_symbols(column):
             texts = pc.replace_substring_regex(texts, cells.SYMBOLS, "")
         texts = pc.utf8_trim_whitespace(texts)
         absent = pc.is_in(texts, strings(self._missing))
@@ -124,8 +129,8 @@ class Parser:
     def _with_care(self, block: bytes) -> Parsed:
         """Skips blank lines and comments, and names what is wrong."""
         lines = io.StringIO(block.decode(errors="replace"), newline=None).readlines()
-        found = records_of(lines, self._layout.delimiter)
-        records = [record for record in found if not is_comment(record, self._layout.delimiter)]
+        found = records_of(lines, self._structure.delimiter)
+        records = [record for record in found if not is_comment(record, self._structure.delimiter)]
         for record in records:
             self._check(record, lines)
 
@@ -139,11 +144,11 @@ class Parser:
         return Parsed(numbers, None if self._ids is None else texts(self._ids))
 
     def _check(self, record: Record, lines: list[str]) -> None:
-        (line, end, row), layout = record, self._layout
-        width = layout.schema.width
-        if end - line > 1 and not _closes_its_quotes(lines[line:end], layout.delimiter):
+        (line, end, row), structure = record, self._structure
+        width = structure.schema.width
+        if end - line > 1 and not _closes_its_quotes(lines[line:end], structure.delimiter):
             raise LineError(line, " opens a quote that is not closed; correct that line")
-        if layout.delimiter == "\t" and len(row) - row.count("") == width:
+        if structure.delimiter == "\t" and len(row) - row.count("") == width:
             row[:] = filter(None, row)  # a doubled tab, where no cell can be missing
         if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
             raise LineError(
@@ -155,12 +160,12 @@ class Parser:
             if (cell := row[column].strip()) not in self._missing and cells.is_number(cell):
                 raise LineError(
                     line,
-                    f" has the first number in column {layout.schema.label(column)}; name the "
+                    f" has the first number in column {structure.schema.label(column)}; name the "
                     "columns to cluster with --columns, or leave this one out with --exclude",
                 )
 
     def _not_a_number(self, record: Record, column: int) -> LineError:
-        schema, cell = self._layout.schema, record.cells[column].strip()
+        schema, cell = self._structure.schema, record.cells[column].strip()
         cause = "is not a number; correct it, name it in --na-values"
         if cells.POINT.fits(cell) or cells.COMMA.fits(cell):
             mark = self._style.decimal

@@ -12,16 +12,17 @@ import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.source import Description
+from hpcluster.store.inputs.arrow import ids_of, side_by_side
 from hpcluster.store.inputs.columns import Choice, choose
-from hpcluster.store.inputs.converted.arrow import ids_of, side_by_side
-from hpcluster.store.inputs.converted.layout import Layout, find_layout
-from hpcluster.store.inputs.converted.parser import LineError, Parser
 from hpcluster.store.inputs.converted.stream import Batch, Stream, in_threads
 from hpcluster.store.inputs.direct.fields import mask_values
+from hpcluster.store.inputs.formats.delimited.parser import LineError, Parser
+from hpcluster.store.inputs.formats.delimited.structure import Structure, find_structure
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.text import open_bytes, open_text
 
 _BLOCK_BYTES = 1 << 22
+_MAX_QUOTED_BYTES = 1 << 24
 _LINE_END = re.compile(rb"\r\n?|\n")
 _TOTAL = re.compile(
     rb"""(?:^|(?<=[\r\n]))[\s",;|]*(?:grand )?(?:total[aes]?|totaal|sum(?:me?a?)?|gesamt\w*)\b"""
@@ -32,27 +33,27 @@ _FLOAT = np.dtype(np.float64)
 
 
 def table_stream(path: Path, options: InputOptions, like: Description | None) -> Stream | None:
-    layout = find_layout(path, options)
-    if layout is None:
+    structure = find_structure(path, options)
+    if structure is None:
         return None
-    choice = choose(layout.schema, options, like)
-    choice.about.notes[:0] = layout.notes
+    choice = choose(structure.schema, options, like)
+    choice.about.notes[:0] = structure.notes
     # Where the columns were not named, one that only starts empty must not be lost unnoticed.
-    decided = {*layout.schema.find(options.exclude, "--exclude"), choice.weights, choice.ids}
-    watched = [] if options.columns or like else [c for c in layout.unsure if c not in decided]
+    decided = {*structure.schema.find(options.exclude, "--exclude"), choice.weights, choice.ids}
+    watched = [] if options.columns or like else [c for c in structure.unsure if c not in decided]
     numeric = choice.features.tolist() + [choice.weights] * (choice.weights is not None)
-    parser = Parser(layout, numeric, choice.ids, watched, options)
-    reader = _Reader(path, layout, choice, parser, options.na_numbers())
+    parser = Parser(structure, numeric, choice.ids, watched, options)
+    reader = _Reader(path, structure, choice, parser, options.na_numbers())
     return Stream(
-        choice.about, len(choice.features), _FLOAT, reader.batches(), estimate=layout.estimate
+        choice.about, len(choice.features), _FLOAT, reader.batches(), estimate=structure.estimate
     )
 
 
 class _Reader:
     def __init__(
-        self, path: Path, layout: Layout, choice: Choice, parser: Parser, markers: list[float]
+        self, path: Path, structure: Structure, choice: Choice, parser: Parser, markers: list[float]
     ) -> None:
-        self._path, self._layout, self._choice = path, layout, choice
+        self._path, self._structure, self._choice = path, structure, choice
         self._parser, self._markers = parser, markers
 
     def batches(self) -> Iterator[Batch]:
@@ -71,21 +72,21 @@ class _Reader:
             # Lines are counted only now, so that sound files do not pay for it.
             above = itertools.islice(self._blocks(), n_done)
             n_lines = sum(len(block.splitlines()) for block, _ in above)
-            line = self._layout.n_skipped + n_lines + error.line + 1
+            line = self._structure.n_skipped + n_lines + error.line + 1
             raise InputError(f"line {line} of {self._path}{error.cause}") from error
 
     def _pieces(self) -> Iterator[bytes]:
         """The file as UTF-8."""
-        if codecs.lookup(self._layout.encoding).name == "utf-8":
+        if codecs.lookup(self._structure.encoding).name == "utf-8":
             with open_bytes(self._path) as binary:
                 yield from iter(lambda: binary.read(_BLOCK_BYTES), b"")
         else:
-            with open_text(self._path, self._layout.encoding) as file:
+            with open_text(self._path, self._structure.encoding) as file:
                 yield from iter(lambda: file.read(_BLOCK_BYTES).encode(), b"")
 
     def _blocks(self) -> Iterator[tuple[bytes, bool]]:
         """Whole records of data, and whether they are a last line that is labelled a total."""
-        n_to_skip, rest = self._layout.n_skipped, b""
+        n_to_skip, rest = self._structure.n_skipped, b""
         for piece in self._pieces():
             block = rest + piece
             cut = _last_record_start(block)
@@ -123,7 +124,7 @@ def _last_record_start(block: bytes) -> int:
     inside = np.count_nonzero(quotes[:cut]) % 2
     for _ in range(10_000):  # lines in one cell; past that, the odd quote is a stray one
         if not inside:
-            return cut if cut or len(block) < 4 * _BLOCK_BYTES else nearest
+            return cut if cut or len(block) < _MAX_QUOTED_BYTES else nearest
         earlier = block.rfind(newline, 0, cut - 1) + 1
         inside, cut = (inside + block.count(b'"', earlier, cut)) % 2, earlier
     return nearest

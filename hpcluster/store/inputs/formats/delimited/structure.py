@@ -8,14 +8,20 @@ from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.store.inputs.columns import Kind, Schema, is_identifier
-from hpcluster.store.inputs.converted import cells
-from hpcluster.store.inputs.converted.cells import COMMA, POINT, NumberStyle, counts_up, is_numeric
-from hpcluster.store.inputs.converted.dialect import (
+from hpcluster.store.inputs.formats.delimited import cells
+from hpcluster.store.inputs.formats.delimited.cells import (
+    COMMA,
+    POINT,
+    NumberStyle,
+    counts_up,
+    is_numeric,
+)
+from hpcluster.store.inputs.formats.delimited.dialect import (
     COMMENT_MARKS,
     find_delimiter,
     records_of,
 )
-from hpcluster.store.inputs.converted.header import Top, n_filled, usual
+from hpcluster.store.inputs.formats.delimited.header import Top, n_filled, usual
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, encoding_of, open_text
 
@@ -26,7 +32,7 @@ _MAX_LINE = 1 << 26
 
 
 @dataclass
-class Layout:
+class Structure:
     encoding: str
     delimiter: str
     n_skipped: int  # the lines above the data
@@ -78,7 +84,7 @@ class Layout:
         )
 
 
-def find_layout(path: Path, options: InputOptions) -> Layout | None:
+def find_structure(path: Path, options: InputOptions) -> Structure | None:
     """None where the file has no row of data."""
     encoding = encoding_of(path, options.encoding)
     lines, complete = _first_lines(path, encoding, options)
@@ -108,20 +114,22 @@ def find_layout(path: Path, options: InputOptions) -> Layout | None:
         if kind := _kind(name, values, column):
             schema.kinds[column] = kind
     vague = (c for c in schema.kinds if not re.search(r"\w", "".join(columns[c])))
-    layout = Layout(encoding, delimiter, body[0].line, n_fields, schema, columns, [])
-    layout.unsure = [] if complete else [c for c in vague if schema.kinds[c] is not Kind.IDENTIFIER]
+    structure = Structure(encoding, delimiter, body[0].line, n_fields, schema, columns, [])
+    structure.unsure = (
+        [] if complete else [c for c in vague if schema.kinds[c] is not Kind.IDENTIFIER]
+    )
     if path.suffix.lower() not in COMPRESSED_SUFFIXES:
-        layout.estimate = (
+        structure.estimate = (
             path.stat().st_size * len(body) // len("".join(lines).encode(encoding, "replace"))
         )
     if skipped := [r.line + 1 for r in records if r.line < body[0].line and r is not header]:
         span = f"line {skipped[0]}" if len(skipped) == 1 else f"{len(skipped)} lines"
-        layout.notes.append(f"skipped {span} above the data of {path}")
+        structure.notes.append(f"skipped {span} above the data of {path}")
     if header is None:
-        layout.notes.append(f"{path} has no header, so its columns are numbered from 0")
+        structure.notes.append(f"{path} has no header, so its columns are numbered from 0")
         if len(body) > 9 and not options.columns and not options.exclude and counts_up(columns[0]):
-            layout.notes.append("column 0 only counts the rows; leave it out with --exclude 0")
-    return layout
+            structure.notes.append("column 0 only counts the rows; leave it out with --exclude 0")
+    return structure
 
 
 def _first_lines(path: Path, encoding: str, options: InputOptions) -> tuple[list[str], bool]:

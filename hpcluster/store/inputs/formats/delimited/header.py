@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from hpcluster.core.errors import InputError
 from hpcluster.store.inputs.columns import is_identifier
-from hpcluster.store.inputs.converted.cells import counts_up, is_number, is_numeric
-from hpcluster.store.inputs.converted.dialect import WHITESPACE, Record, is_comment
+from hpcluster.store.inputs.formats.delimited.cells import counts_up, is_number, is_numeric
+from hpcluster.store.inputs.formats.delimited.dialect import WHITESPACE, Record, is_comment
 
 
 class Top:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,21 +11,23 @@ from pathlib import Path
 import numpy as np
 
 from hpcluster.core.errors import InputError
-from hpcluster.source import Csr, Description
+from hpcluster.source import Csr
 from hpcluster.store.inputs.columns import Schema, choose, pick_sparse
 from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.reader import Reader, Request
 from hpcluster.store.inputs.text import open_text
 
+_LINE = re.compile(r"(?:[-+.,\deE]+)?(?:\s+qid:\S+)?(?:\s+\d+:[-+.\w]+)+\s*(?:#.*)?")
 
-def svmlight_stream(
-    files: list[Path], name: str, options: InputOptions, like: Description | None, scratch: Path
-) -> Stream:
+
+def _open(files: list[Path], request: Request) -> Stream:
     """Labels are left out. Indices count from 1, unless one of them is 0."""
+    name, options, like = request.name, request.options, request.like
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
-    spool, lowest, highest, n_samples = Spool(scratch), sys.maxsize, -1, 0
+    spool, lowest, highest, n_samples = Spool(request.scratch), sys.maxsize, -1, 0
     for rows in (rows for path in files for rows in _parse(path, options)):
         spool.add(rows)
         n_samples += rows.shape[0]
@@ -82,3 +85,12 @@ def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:
                 ) from error
             yield rows
             n_lines += len(lines)
+
+
+READER = Reader(
+    name="svmlight",
+    open_together=_open,
+    endings=(".svm", ".svmlight", ".libsvm"),
+    recognizes=lambda head: head.mostly(_LINE.fullmatch),
+    text=True,
+)

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from hpcluster.core.errors import InputError
 from hpcluster.source import Description, working_dtype
+from hpcluster.store.inputs.arrow import ids_of, numbers_of, side_by_side, stored_type
 from hpcluster.store.inputs.columns import Choice, Kind, Schema, choose, is_identifier
-from hpcluster.store.inputs.converted.arrow import ids_of, numbers_of, side_by_side, stored_type
 from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream, in_threads
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.options import InputOptions

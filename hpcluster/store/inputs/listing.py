@@ -1,0 +1,112 @@
+"""List the files of an input, and find the reader of each."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcluster.core.errors import InputError
+from hpcluster.store.inputs.columns import shortened
+from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.reader import Head, Reader
+from hpcluster.store.inputs.registry import DEFAULT, READERS
+from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, ending_of, natural_key
+
+_MAX_INCIDENTAL_FILES = 3
+
+
+def list_files(paths: Sequence[Path | str]) -> list[Path]:
+    """The files named, and those in the folders named, in natural order (2 before 10).
+
+    A folder that is one input, such as a Zarr store, stands in the list as a file does.
+    """
+    files = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            files += [path] if _reader_of_store(path) else _files_in(path)
+        elif path.is_file():
+            files.append(path)
+        elif path.exists():
+            raise InputError(f"{path} is a pipe or a device; save its data to a file first")
+        else:
+            raise InputError(f"{path} does not exist")
+    return files
+
+
+def reader_of(path: Path, options: InputOptions) -> Reader | None:
+    """By content, where that tells. None for a file with nothing in it."""
+    if path.is_dir():
+        return _reader_of_store(path)
+    head, named = Head(path, options.encoding), _reader_named_by(path)
+    if not head.data:
+        return None
+    named_binary = named if named and not named.text else None
+    if named_binary and path.suffix.lower() in COMPRESSED_SUFFIXES:
+        raise InputError(f"{path} is compressed as a whole; decompress it first")
+    if found := next((item for item in READERS if not item.text and item.matches(head)), None):
+        return found
+    if named_binary:
+        raise InputError(
+            f"{path} is not {named_binary.name}, although its name says so; "
+            "copy it again, or give it the extension of its real format"
+        )
+    if len(re.findall("[\0-\x08\x0e-\x1a]", head.text)) > 2 + len(head.text) // 25:
+        raise InputError(
+            f"{path} is neither text nor a binary format that can be read; "
+            "save it as HDF5, .npy, Parquet or CSV"
+        )
+    if not head.text.strip():
+        return None
+    candidates = [item for item in READERS if item.text and item is not DEFAULT and not item.claims]
+    candidates.sort(key=lambda item: item is not named)
+    return next((item for item in candidates if item.matches(head)), DEFAULT)
+
+
+def _reader_of_store(folder: Path) -> Reader | None:
+    return next((item for item in READERS if item.is_store and item.is_store(folder)), None)
+
+
+def _reader_named_by(path: Path) -> Reader | None:
+    ending = ending_of(path)
+    return next((item for item in READERS if ending in item.endings), None)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    found = _walk(folder)
+    for reader in [item for item in READERS if item.incidental and item in found]:
+        counts = [len(paths) for other, paths in found.items() if other is not reader]
+        if counts and len(found[reader]) <= max(_MAX_INCIDENTAL_FILES, *counts):
+            del found[reader]
+    if not found:
+        raise InputError(
+            f"the folder {folder} holds no file with a known extension; name the files"
+        )
+    if len(found) > 1:
+        examples = shortened([f"{paths[0].name} ({item.name})" for item, paths in found.items()])
+        raise InputError(
+            f"the folder {folder} holds files of several formats, such as {examples}; "
+            "name the ones to read, with a pattern such as *.h5"
+        )
+    return sorted(*found.values(), key=natural_key)
+
+
+def _walk(folder: Path) -> dict[Reader, list[Path]]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot list {error.filename}: {error.strerror}")
+
+    found: dict[Reader, list[Path]] = {}
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        visible = [name for name in folders if name[0] not in "._"]
+        folders.clear()
+        for name in visible:
+            if reader := _reader_of_store(Path(parent, name)):
+                found.setdefault(reader, []).append(Path(parent, name))
+            else:
+                folders.append(name)
+        for path in (Path(parent, name) for name in names if name[0] != "."):
+            reader = _reader_named_by(path)
+            if reader and not (reader.ignores and reader.ignores(path)):
+                found.setdefault(reader, []).append(path)
+    return found
