@@ -16,14 +16,14 @@ from hpcluster.store.inputs.columns import Schema
 from hpcluster.store.inputs.direct.arrays import Box, RawArray
 from hpcluster.store.inputs.direct.fields import Field, feature_axes, row_view
 from hpcluster.store.inputs.direct.handles import Handles
-from hpcluster.store.inputs.direct.sources import Table
+from hpcluster.store.inputs.direct.sources import StoredTable
 from hpcluster.store.inputs.direct.tables import matrix_table, record_table
 from hpcluster.store.inputs.options import InputOptions
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 
 
-def npy_table(path: Path, options: InputOptions, handles: Handles) -> Table:
+def npy_table(path: Path, options: InputOptions, handles: Handles) -> StoredTable:
     with path.open("rb") as file:
         try:
             old = npy.read_magic(file) == (1, 0)
@@ -56,7 +56,7 @@ class _Vectors(RawArray):
         return records
 
 
-def vecs_table(path: Path, handles: Handles) -> Table:
+def vecs_table(path: Path, handles: Handles) -> StoredTable:
     """Each row is its length, as an int32, and then its values."""
     with path.open("rb") as file:
         width = int.from_bytes(file.read(4), "little", signed=True)
@@ -69,4 +69,4 @@ def vecs_table(path: Path, handles: Handles) -> Table:
         )
     dtype = np.dtype([("length", "<i4"), ("values", item, (width,))])
     view = row_view(_Vectors(handles, path, (size // row_bytes,), dtype, 0), ())
-    return Table(Schema(str(path), width), [Field(view, "values")])
+    return StoredTable(Schema(str(path), width), [Field(view, "values")])

@@ -1,4 +1,8 @@
-"""Chunked HDF5 datasets, inflated once a chunk and outside the HDF5 library's lock."""
+"""Chunked HDF5 datasets, inflated once a chunk and outside the HDF5 library's lock.
+
+`benchmarks/store/hdf5_reading.py` times this beside h5py, which also reads an unwritten chunk
+as zeros.
+"""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from hpcluster.store.inputs.columns import Kind, Schema
 from hpcluster.store.inputs.direct.datasets import attribute, stored_array, texts_of, where
 from hpcluster.store.inputs.direct.fields import Field, row_view
 from hpcluster.store.inputs.direct.handles import Handles
-from hpcluster.store.inputs.direct.sources import Table
+from hpcluster.store.inputs.direct.sources import StoredTable
 from hpcluster.store.inputs.direct.tables import Member, member_table
 
 
@@ -37,7 +37,7 @@ def _labels(labels: Any) -> list[str] | None:
     return [" ".join(map(str, item)) if isinstance(item, tuple) else str(item) for item in labels]
 
 
-def appendable_frame(frame: h5py.Group, handles: Handles) -> Table:
+def appendable_frame(frame: h5py.Group, handles: Handles) -> StoredTable:
     """`format="table"`: records whose members each hold the columns of one type."""
     records = frame["table"]
     view, members = row_view(stored_array(records, handles), ()), []
@@ -54,7 +54,7 @@ def appendable_frame(frame: h5py.Group, handles: Handles) -> Table:
     return _in_order(member_table(members, where(frame)), _labels(axes[0][1]) if axes else None)
 
 
-def fixed_frame(frame: h5py.Group, handles: Handles) -> Table:
+def fixed_frame(frame: h5py.Group, handles: Handles) -> StoredTable:
     """`format="fixed"`: a matrix for each type of column."""
     members, unreadable = [], []
     for block in range(int(frame.attrs["nblocks"])):
@@ -81,7 +81,7 @@ def _kind(pandas_type: str) -> Kind | None:
     return Kind.TEXT if pandas_type.startswith(("datetime", "timedelta")) else None
 
 
-def _in_order(table: Table, columns: list[str] | None) -> Table:
+def _in_order(table: StoredTable, columns: list[str] | None) -> StoredTable:
     """Put the columns back in the frame's own order, with its index last."""
     schema, places = table.schema, {name: place for place, name in enumerate(columns or ())}
     names = schema.names or []

@@ -16,11 +16,11 @@ from hpcluster.store.inputs.direct.handles import Handles
 from hpcluster.store.inputs.direct.search import find_matrix, is_matlab, sparse_layout, true_shape
 from hpcluster.store.inputs.direct.sources import (
     Column,
-    Compressed,
+    CompressedMatrix,
     DenseSource,
     FileSource,
     SparseSource,
-    Table,
+    StoredTable,
 )
 from hpcluster.store.inputs.direct.tables import Member, matrix_table, member_table, record_table
 from hpcluster.store.inputs.options import InputOptions
@@ -51,14 +51,14 @@ def _source_of(
         (n_rows, width), by_columns = layout
         if n_rows == 0:
             return None
-        table = Table(Schema(where(node), width, conventions.find_names(node, width)), [])
+        table = StoredTable(Schema(where(node), width, conventions.find_names(node, width)), [])
         _add_neighbours(table, node, n_rows, options, handles)
         if options.weights and not table.weights:
             raise InputError(f"--weights: {node.file.filename} has no dataset {options.weights!r}")
         names = ("data", "ir", "jc") if is_matlab(node) else ("data", "indices", "indptr")
         data, indices, indptr = (_vector(node[name], handles) for name in names)
         shape = (width, n_rows) if by_columns else (n_rows, width)
-        matrix = Compressed(where(node), data, indices, indptr, shape)
+        matrix = CompressedMatrix(where(node), data, indices, indptr, shape)
         return SparseSource(matrix, by_columns, table, options, like)
     if isinstance(node, h5py.Dataset) and node.shape and node.size == 0 and not node.shape[0]:
         return None
@@ -75,7 +75,7 @@ def _source_of(
 
 def _dense_table(
     node: h5py.HLObject, options: InputOptions, like: Description | None, handles: Handles
-) -> Table:
+) -> StoredTable:
     if isinstance(node, h5py.Group):
         if attribute(node, "pandas_type") == "frame":
             return frames.fixed_frame(node, handles)
@@ -114,7 +114,7 @@ def _vector(dataset: h5py.Dataset, handles: Handles, decoded: bool = False) -> C
 
 def _group_table(
     group: h5py.Group, options: InputOptions, like: Description | None, handles: Handles
-) -> Table:
+) -> StoredTable:
     """One dataset for each column, or for each few columns."""
     order = [text_of(name) for name in group.attrs.get("column-order", ())]
     asked = options.columns or (like and like.columns) or ()
@@ -150,7 +150,7 @@ def _group_table(
 
 
 def _add_neighbours(
-    table: Table, node: h5py.HLObject, n_rows: int, options: InputOptions, handles: Handles
+    table: StoredTable, node: h5py.HLObject, n_rows: int, options: InputOptions, handles: Handles
 ) -> None:
     """Weights and identifiers that are datasets of their own, not columns of the table."""
 

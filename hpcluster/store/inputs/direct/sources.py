@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.core.errors import InputError
-from hpcluster.source import Csr, Description, Place, Rows, Source, working_dtype
+from hpcluster.source import Csr, Description, Place, Rows, Source, stack_rows, working_dtype
 from hpcluster.store.inputs.columns import Choice, Schema, canonical, choose, pick_sparse
 from hpcluster.store.inputs.direct.arrays import RawArray
 from hpcluster.store.inputs.direct.fields import Field, mask_values
@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
 
 @dataclass
-class Table:
+class StoredTable:
     """Fields side by side, and what the file says about their rows and columns."""
 
     schema: Schema
@@ -84,7 +84,9 @@ class FileSource(Source):
             return ids.astype(np.uint64 if ids.dtype.str[1:] == "u8" else np.int64)
         return as_text(ids)
 
-    def _choose(self, table: Table, options: InputOptions, like: Description | None) -> Choice:
+    def _choose(
+        self, table: StoredTable, options: InputOptions, like: Description | None
+    ) -> Choice:
         outside = {"weights": None} if table.weights else {}
         outside |= {"ids": None} if table.ids and options.ids else {}
         choice = choose(table.schema, replace(options, **outside), like)  # type: ignore[arg-type]
@@ -97,7 +99,7 @@ class FileSource(Source):
 
 
 class DenseSource(FileSource):
-    def __init__(self, table: Table, options: InputOptions, like: Description | None) -> None:
+    def __init__(self, table: StoredTable, options: InputOptions, like: Description | None) -> None:
         self.n_samples, self.files = table.fields[0].view.n_rows, []
         owners, places = table.locate(self._choose(table, options, like).features)
         self._picks = []
@@ -150,7 +152,7 @@ class DenseSource(FileSource):
 
 
 @dataclass
-class Compressed:
+class CompressedMatrix:
     """The three arrays of a sparse matrix. A line is a row of CSR, or a column of CSC."""
 
     origin: str
@@ -201,9 +203,9 @@ class SparseSource(FileSource):
 
     def __init__(
         self,
-        matrix: Compressed,
+        matrix: CompressedMatrix,
         by_columns: bool,
-        table: Table,
+        table: StoredTable,
         options: InputOptions,
         like: Description | None,
     ) -> None:
@@ -253,15 +255,11 @@ class JoinedSource(FileSource):
             start = end
 
     def read(self, start: int, stop: int) -> Rows:
-        pieces: list = [part.read(low, high) for part, low, high in self._spans(start, stop)]
-        if len(pieces) == 1 and not self.sparse:
-            return pieces[0].astype(self.dtype, copy=False)
-        if not self.sparse:
-            return np.concatenate(pieces, dtype=self.dtype)
-        indptr = np.cumsum(np.concatenate([[0], *(np.diff(piece.indptr) for piece in pieces)]))
-        data = np.concatenate([piece.data for piece in pieces], dtype=self.dtype)
-        indices = np.concatenate([piece.indices for piece in pieces])
-        return Csr(data, indices, indptr, (stop - start, self.n_features))
+        pieces = [part.read(low, high) for part, low, high in self._spans(start, stop)]
+        rows = pieces[0] if len(pieces) == 1 else stack_rows(pieces)
+        if isinstance(rows, Csr):
+            return rows._replace(data=rows.data.astype(self.dtype, copy=False))
+        return rows.astype(self.dtype, copy=False)
 
     def locate(self, start: int, stop: int) -> Place | None:
         (part, low, high), *others = self._spans(start, stop)

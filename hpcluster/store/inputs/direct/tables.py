@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hpcluster.store.inputs.columns import Kind, Schema, is_identifier
 from hpcluster.store.inputs.direct.fields import Field, RowView
-from hpcluster.store.inputs.direct.sources import Table
+from hpcluster.store.inputs.direct.sources import StoredTable
 
 
 class Member(NamedTuple):
@@ -18,8 +18,8 @@ class Member(NamedTuple):
     kind: Kind | None = None
 
 
-def matrix_table(field: Field, origin: str, names: list[str] | None = None) -> Table:
-    table, view = Table(Schema(origin, field.width, names), [field]), field.view
+def matrix_table(field: Field, origin: str, names: list[str] | None = None) -> StoredTable:
+    table, view = StoredTable(Schema(origin, field.width, names), [field]), field.view
     if len(view.array.shape) > 2:
         shape = " × ".join(map(str, view.row_shape))
         table.notes.append(
@@ -28,12 +28,12 @@ def matrix_table(field: Field, origin: str, names: list[str] | None = None) -> T
     return table
 
 
-def record_table(view: RowView, origin: str) -> Table:
+def record_table(view: RowView, origin: str) -> StoredTable:
     names = view.array.dtype.names or ()
     return member_table([Member(name, Field(view, name)) for name in names], origin)
 
 
-def member_table(members: list[Member], origin: str) -> Table:
+def member_table(members: list[Member], origin: str) -> StoredTable:
     columns: list[str] = []
     kinds = {}
     for name, field, names, kind in members:
@@ -43,7 +43,9 @@ def member_table(members: list[Member], origin: str) -> Table:
             if found := kind or _kind_of(column, field):
                 kinds[len(columns)] = found
             columns.append(column)
-    return Table(Schema(origin, len(columns), columns, kinds), [item.field for item in members])
+    return StoredTable(
+        Schema(origin, len(columns), columns, kinds), [item.field for item in members]
+    )
 
 
 def _kind_of(name: str, field: Field) -> Kind | None:
