@@ -10,8 +10,6 @@ from hpcluster.core.parallel import Group, world
 
 SCRIPT = Path(__file__).with_name("kmeans_on_ranks.py")
 SMALL_KERNEL = "from hpcluster.kernels.base import hashing; print(hashing.uniforms(1, 0, 1)[0] > 0)"
-    "from hpcluster.kernels.base.hashing import uniforms; print(uniforms(1, 0, 1)[0] > 0)"
-)
 
 
 @pytest.fixture(scope="module")
