@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 import reference
 
-import hpcluster
 from hpcluster.store import checkpoint, results
 
 STORED = Path(__file__).parent
@@ -43,12 +42,11 @@ def test_the_stored_result_predicts_and_new_results_have_all_its_names(cli):
     assert layout(RESULT) <= layout("r.h5")
 
 
-def test_the_stored_checkpoint_resumes_to_the_stored_result(cli, monkeypatch):
+def test_the_stored_checkpoint_resumes_to_the_stored_result(cli):
     np.save("rows.npy", ROWS)
     shutil.copy(CHECKPOINT, "r.h5.checkpoint")
-    identity, states = checkpoint.read_checkpoint(CHECKPOINT)
+    _, states = checkpoint.read_checkpoint(CHECKPOINT)
     assert len(states["kmeans/0/lloyd"]["shifts"]) == 2
-    monkeypatch.setattr(hpcluster, "__version__", identity["version"])
     ran = cli(*COMMAND)
     assert "resuming" in ran.stderr and "iteration   2" not in ran.stderr, ran.stderr
     with h5py.File(RESULT) as old, h5py.File("r.h5") as new:
