@@ -65,16 +65,18 @@ def test_a_large_run_under_slurm(follow, with_slurm):
 
 
 def test_the_readme_and_the_reference_pages(follow):
-    follow(examples("docs/commands.md", "sh", "Generated data"))
-    follow(["hpcluster kmeans points.h5 -k 32\n", *examples("docs/results.md", "sh")])
-    exec(*examples("docs/results.md", "python"), {})
+    follow(examples("docs/generate.md", "sh"))
+    follow(["hpcluster kmeans points.h5 -k 32\n"])
+    for page in "report", "predict", "export":
+        follow(examples(f"docs/{page}.md", "sh")[:1])
+    exec(examples("docs/results.md", "python")[0], {})
     own_files = examples("README.md", "sh")[2]
     assert "clubs: 32 clusters" in follow([own_files.replace("-n 16", "-n 2")])
 
 
-def test_the_pages_on_other_methods(follow):
-    assert "top terms" in follow(examples("docs/documents.md", "sh"))
-    assert "chosen" in follow(examples("docs/methods.md", "sh"))
+def test_the_pages_on_documents_and_choosing_k(follow):
+    assert "top terms" in follow(examples("docs/documents.md", "sh")[:1])
+    assert "chosen" in follow(examples("docs/choosing-k.md", "sh")[:1])
 
 
 def test_the_python_page(launch, tmp_path, monkeypatch):
