@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcluster.core.costs import MOVED_ROW_READINGS
 from hpcluster.core.parallel import Group, usable_cores
 from hpcluster.shard.block import Block
 
@@ -21,7 +22,10 @@ _WINDOW_SECONDS = 0.04  # ranks compare times no more often; a shorter time is m
 _LEAST_GAIN = 0.04  # the share of an iteration that a move must save
 _HISTORY = 24  # windows
 _MEMORY = 0.6  # what is left of a block's measured work after the next window
-_REBUILDING = 3  # a moved row is read, and then its bounds are made anew: this many readings
+_RECENT = 8  # windows that show how the work is divided now
+_FIRST_PATIENCE = 2.0  # windows before the first move
+_PATIENCE_GROWTH = 1.5  # at each move, so that noise is not chased
+_LEAST_WORK = 0.01  # as a share of the busiest rank's; less shows no pace
 _SNAP = 0.03  # a boundary this near a block's end moves there
 
 
@@ -30,7 +34,7 @@ class Judge:
 
     def __init__(self) -> None:
         self._paces: deque[np.ndarray] = deque(maxlen=_HISTORY)
-        self._patience = 2.0  # windows; it grows with each move, so that noise is not chased
+        self._patience = _FIRST_PATIENCE
         self.gain = 0.0  # the share of the time that the last proposal would save
         self.restart()
 
@@ -46,7 +50,7 @@ class Judge:
         """
         if not works.any():
             return None
-        known = works > 0.01 * works.max()  # a rank with next to no work shows no pace
+        known = works > _LEAST_WORK * works.max()
         paces = busies / np.maximum(works, 1e-12)
         self._paces.append(np.where(known, paces, np.median(paces[known])))
         self._works.append(works / works.sum())
@@ -56,7 +60,7 @@ class Judge:
         paces = np.array(self._paces)
         shares = 1 / np.median(paces, axis=0)
         shares /= shares.sum()
-        present = np.median(np.array(self._works)[-8:], axis=0)
+        present = np.median(np.array(self._works)[-_RECENT:], axis=0)
         savings = 1 - (shares * paces).max(axis=1) / (present * paces).max(axis=1)
         self.gain = float(np.sort(savings)[len(savings) // 4]) * min(1.0, busies.max() / window)
         return shares if self.gain > _LEAST_GAIN else None
@@ -68,7 +72,7 @@ class Judge:
         """
         if self.gain * self._seconds < cost:
             return False
-        self._patience *= 1.5
+        self._patience *= _PATIENCE_GROWTH
         return True
 
 
@@ -77,7 +81,7 @@ class Balancer:
 
     def __init__(self, group: Group, n_threads: int, seconds_per_row: float) -> None:
         self.group, self.n_moves = group, 0
-        self._seconds_per_row = max(group.gather_all(seconds_per_row)) * _REBUILDING
+        self._seconds_per_row = max(group.gather_all(seconds_per_row)) * MOVED_ROW_READINGS
         mine = usable_cores()
         rivals = group.gather_on_node((mine, n_threads))
         crowd = sum(count * len(mine & cores) / len(cores) for cores, count in rivals)

@@ -1,0 +1,1 @@
+"""Benchmarks of the parts that all algorithms share."""
