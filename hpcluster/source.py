@@ -89,6 +89,7 @@ class Description:
     notes: list[str] = field(default_factory=list)  # choices made, for the user to see
     # Whatever else reads new rows the same way, such as inverse document frequencies.
     recipe: dict[str, Any] = field(default_factory=dict)
+    parts: Sequence[tuple[str, int]] = ()  # of several files, each one's name and number of rows
 
 
 class Place(NamedTuple):

@@ -12,7 +12,7 @@ from hpcluster.store.inputs.columns import shortened
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Head, Reader
 from hpcluster.store.inputs.registry import DEFAULT, READERS
-from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, ending_of, natural_key
+from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, encoding_of, ending_of, natural_key
 
 _MAX_INCIDENTAL_FILES = 3
 
@@ -39,20 +39,23 @@ def reader_of(path: Path, options: InputOptions) -> Reader | None:
     """By content, where that tells. None for a file with nothing in it."""
     if path.is_dir():
         return _reader_of_store(path)
-    head, named = Head(path, options.encoding), _reader_named_by(path)
-    if not head.data:
+    # Binary formats are tried on the stored bytes first, which loads no decompressor.
+    stored, head = Head(path, options.encoding, decompressed=False), Head(path, options.encoding)
+    named = _reader_named_by(path)
+    if not stored.data:
         return None
     named_binary = named if named and not named.text else None
     if named_binary and path.suffix.lower() in COMPRESSED_SUFFIXES:
         raise InputError(f"{path} is compressed as a whole; decompress it first")
-    if found := next((item for item in READERS if not item.text and item.matches(head)), None):
-        return found
+    for start in stored, head:
+        if found := next((item for item in READERS if not item.text and item.matches(start)), None):
+            return found
     if named_binary:
         raise InputError(
             f"{path} is not {named_binary.name}, although its name says so; "
             "copy it again, or give it the extension of its real format"
         )
-    if len(re.findall("[\0-\x08\x0e-\x1a]", head.text)) > 2 + len(head.text) // 25:
+    if _is_binary(head):
         raise InputError(
             f"{path} is neither text nor a binary format that can be read; "
             "save it as HDF5, .npy, Parquet or CSV"
@@ -62,6 +65,13 @@ def reader_of(path: Path, options: InputOptions) -> Reader | None:
     candidates = [item for item in READERS if item.text and item is not DEFAULT and not item.claims]
     candidates.sort(key=lambda item: item is not named)
     return next((item for item in candidates if item.matches(head)), DEFAULT)
+
+
+def _is_binary(head: Head) -> bool:
+    """Whether there are many control characters. Text in UTF-16 or UTF-32 is full of NULs."""
+    wide = b"\0" in "a".encode(encoding_of(head.path, head.encoding))
+    sample = head.text.encode() if wide else head.data
+    return len(re.findall(b"[\0-\x08\x0e-\x1a]", sample)) > 2 + len(sample) // 25
 
 
 def _reader_of_store(folder: Path) -> Reader | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.extras import require
 from hpcluster.store.inputs.listing import reader_of
-from hpcluster.store.inputs.parts import joined
+from hpcluster.store.inputs.parts import open_parts
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 from hpcluster.store.inputs.registry import READERS
 
@@ -24,7 +24,7 @@ def open_files(files: list[Path], request: Request) -> Opened:
     if len(distinct) == 1 and distinct[0].open_together:
         opened = distinct[0].open_together(files, request)
     else:
-        opened = _open_each(readers, request)
+        opened = open_parts(files, partial(_open_part, readers), request)
     if opened is None:
         raise InputError(f"{request.name} holds no rows of numbers")
     return opened
@@ -48,13 +48,6 @@ def _check(readers: dict[Path, Reader | None], distinct: list[Reader], request: 
             require(module, reader.extra, f"reading {reader.name} ({request.name})")
 
 
-def _open_each(readers: dict[Path, Reader | None], request: Request) -> Opened | None:
-    parts: list[Opened] = []
-    for path, reader in readers.items():
-        if reader is None or reader.open is None:
-            continue
-        part = reader.open(path, request)
-        if part is not None and part.n_samples != 0:
-            parts.append(part)
-            request = replace(request, like=parts[0].about)  # later parts follow the first
-    return joined(parts, list(readers), request.name) if parts else None
+def _open_part(readers: dict[Path, Reader | None], path: Path, request: Request) -> Opened | None:
+    reader = readers[path]
+    return reader.open(path, request) if reader and reader.open else None

@@ -2,20 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.store.inputs.converted.stream import chain, stream_of
 from hpcluster.store.inputs.direct.sources import FileSource, JoinedSource
-from hpcluster.store.inputs.reader import Opened
+from hpcluster.store.inputs.reader import Opened, Request
 
 
-def joined(parts: list[Opened], files: list[Path], name: str) -> Opened:
-    """`parts` have the same columns, and were opened from `files`."""
+def open_parts(
+    files: list[Path], open_one: Callable[[Path, Request], Opened | None], request: Request
+) -> Opened | None:
+    """The files' rows, end to end. Later files must have the columns of the first."""
+    parts: list[Opened] = []
+    names = []
+    for path in files:
+        part = open_one(path, request)
+        if part is not None and part.n_samples != 0:
+            parts.append(part)
+            names.append(str(path))
+            request = replace(request, like=parts[0].about)
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return _joined(parts, names, files, request.name)
+
+
+def parts_of(files: Sequence[Path], counts: Sequence[int]) -> Sequence[tuple[str, int]]:
+    """`Description.parts` for files with these numbers of rows."""
+    parts = [(str(path), count) for path, count in zip(files, counts, strict=True) if count]
+    return parts if len(parts) > 1 else ()
+
+
+def parts_note(n_parts: int, files: list[Path]) -> str:
+    return f"{n_parts:,} parts, from {files[0].name} to {files[-1].name}"
+
+
+def _joined(parts: list[Opened], names: list[str], files: list[Path], name: str) -> Opened:
     first = parts[0]
-    if len(parts) == 1:
-        return first
     if other := next((part for part in parts if part.sparse != first.sparse), None):
         raise InputError(
             f"of {first.about.name} and {other.about.name}, one is sparse and the other dense; "
@@ -23,12 +48,13 @@ def joined(parts: list[Opened], files: list[Path], name: str) -> Opened:
         )
     about = replace(first.about, name=name, notes=list(first.about.notes), image_shape=None)
     about.has_ids = all(part.about.has_ids for part in parts)
-    about.notes.insert(0, f"{len(parts):,} parts, from {files[0].name} to {files[-1].name}")
+    about.notes.insert(0, parts_note(len(parts), files))
     sources = [part for part in parts if isinstance(part, FileSource)]
     _refuse_repeats(sources, files)
     if len(sources) == len(parts):
+        about.parts = [(name, part.n_samples) for name, part in zip(names, sources, strict=True)]
         return JoinedSource(sources, about)
-    return chain([stream_of(p) if isinstance(p, FileSource) else p for p in parts], about)
+    return chain([stream_of(p) if isinstance(p, FileSource) else p for p in parts], names, about)
 
 
 def _refuse_repeats(sources: list[FileSource], files: list[Path]) -> None:

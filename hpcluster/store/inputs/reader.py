@@ -36,6 +36,7 @@ class Head:
 
     path: Path
     encoding: str | None
+    decompressed: bool = True
 
     @property
     def ending(self) -> str:
@@ -43,7 +44,7 @@ class Head:
 
     @cached_property
     def data(self) -> bytes:
-        with open_bytes(self.path) as file:
+        with open_bytes(self.path) if self.decompressed else self.path.open("rb") as file:
             return file.read(HEAD_LENGTH)
 
     @cached_property

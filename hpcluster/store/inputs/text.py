@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import io
-import lzma
+import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from hpcluster.core.errors import InputError
+from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.extras import require
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _ENCODING_SAMPLE_BYTES = 1 << 17
 
 
@@ -33,18 +29,38 @@ def natural_key(path: Path) -> tuple[list, str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
+class _Content(io.RawIOBase):
+    """Names the file when it cannot be read. Each decompressor has exceptions of its own."""
+
+    def __init__(self, file: Any, path: Path) -> None:
+        self._file, self._path = file, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._file.readinto(buffer)
+        except (Stopped, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{self._path} is cut short or damaged ({error}); copy it again"
+            ) from error
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed."""
+    from xopen import xopen
+
     try:
-        with path.open("rb") as file:
-            head = file.peek(8)
-            opener = next((_OPENERS[magic] for magic in _OPENERS if head.startswith(magic)), None)
-            yield file if opener is None else opener(file)
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is cut short or damaged ({error}); copy it again") from error
+        # A file without a name is judged by its content: browsers unpack x.gz and keep the name.
+        stored = os.fdopen(os.open(path, os.O_RDONLY), "rb")
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with stored, xopen(stored, "rb", threads=0) as file:
+        yield io.BufferedReader(_Content(file, path))
 
 
 def encoding_of(path: Path, given: str | None) -> str:
@@ -59,7 +75,23 @@ def encoding_of(path: Path, given: str | None) -> str:
 
 
 @contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """A section that decodes bytes of this file. No byte is ever replaced or dropped."""
+    try:
+        yield
+    except UnicodeError as error:
+        context = ""
+        if isinstance(error, UnicodeDecodeError):
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            context = f" in {error.encoding}, near {repr(near)[1:]}"
+        raise InputError(
+            f"{path} holds bytes that are not text{context}; name its encoding, as with "
+            "--encoding cp1252"
+        ) from error
+
+
+@contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Lines end in a line feed, however the file ends them."""
-    with open_bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding_of(path, encoding), errors="replace")
+    with open_bytes(path) as file, decoding(path):
+        yield io.TextIOWrapper(file, encoding_of(path, encoding))

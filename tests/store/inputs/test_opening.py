@@ -285,3 +285,16 @@ def test_a_full_scratch_disk_is_named(refusal, write, tmp_path, monkeypatch, nam
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "--scratch" in message and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("ending", "line"),
+    [("csv", "1,2\n"), ("svm", "1 2:3\n"), ("jsonl", '{"text": "cat"}\n'), ("npy", None)],
+)
+def test_parts_are_listed_with_their_rows(read, write, tmp_path, ending, line):
+    counts = {tmp_path / f"{number}.{ending}": count for number, count in enumerate([3, 0, 2])}
+    for path, count in counts.items():
+        write(path.name, line * count) if line else np.save(path, ROWS[:count])
+    expected = [(str(path), count) for path, count in counts.items() if count]
+    assert read(tmp_path).about.parts == expected
+    assert not read(tmp_path / f"0.{ending}").about.parts

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 
 @dataclass
 class Stream:
-    """`batches` can be read once, and may add notes to `about` as it goes."""
+    """`batches` can be read once, and may add notes and parts to `about` as it goes."""
 
     about: Description
     n_features: int
@@ -106,7 +106,7 @@ def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 def encode_ids(ids: np.ndarray | list[str] | None) -> np.ndarray | None:
     if ids is None or (isinstance(ids, np.ndarray) and not ids.dtype.hasobject):
         return ids
-    return np.array([item.encode(errors="replace") for item in ids], "S")
+    return np.array([item.encode(errors="backslashreplace") for item in ids], "S")
 
 
 def batch_of(source: Source, rows: Rows, start: int) -> Batch:
@@ -128,14 +128,20 @@ def stream_of(source: Source) -> Stream:
     return Stream(source.about, source.n_features, source.dtype, batches, source.sparse, n_rows)
 
 
-def chain(streams: list[Stream], about: Description) -> Stream:
+def chain(streams: list[Stream], names: list[str], about: Description) -> Stream:
     """Streams of the same columns, end to end."""
 
     def batches() -> Iterator[Batch]:
-        for stream in streams:
-            n_notes = len(stream.about.notes)
-            yield from stream.batches
+        for stream, name in zip(streams, names, strict=True):
+            n_notes, n_rows = len(stream.about.notes), 0
+            for batch in stream.batches:
+                n_rows += batch.rows.shape[0]
+                yield batch
             about.notes += stream.about.notes[n_notes:]
+            parts.append((name, n_rows))
+
+    parts: list[tuple[str, int]] = []
+    about.parts = parts
 
     counts = [stream.n_samples for stream in streams]
     n_samples = None if None in counts else sum(filter(None, counts))

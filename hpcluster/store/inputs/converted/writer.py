@@ -130,7 +130,7 @@ def _common_type(types: set[np.dtype]) -> np.dtype:
 
 def _write_description(about: Description, file: h5py.File) -> None:
     if about.columns is not None:
-        names = [name.replace("\0", "").encode(errors="replace") for name in about.columns]
+        names = [name.replace("\0", "").encode(errors="backslashreplace") for name in about.columns]
         file.create_dataset("columns", data=np.array(names, object), dtype=h5py.string_dtype())
     if "idf" in about.recipe:
         file["idf"] = about.recipe["idf"]

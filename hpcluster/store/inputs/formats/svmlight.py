@@ -16,6 +16,7 @@ from hpcluster.store.inputs.columns import Schema, choose, pick_sparse
 from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.parts import parts_of
 from hpcluster.store.inputs.reader import Reader, Request
 from hpcluster.store.inputs.text import open_text
 
@@ -27,12 +28,14 @@ def _open(files: list[Path], request: Request) -> Stream:
     name, options, like = request.name, request.options, request.like
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
-    spool, lowest, highest, n_samples = Spool(request.scratch), sys.maxsize, -1, 0
-    for rows in (rows for path in files for rows in _parse(path, options)):
-        spool.add(rows)
-        n_samples += rows.shape[0]
-        lowest = int(rows.indices.min(initial=min(lowest, 1)))
-        highest = int(rows.indices.max(initial=highest))
+    spool, lowest, highest = Spool(request.scratch), sys.maxsize, -1
+    counts = [0] * len(files)
+    for number, path in enumerate(files):
+        for rows in _parse(path, options):
+            spool.add(rows)
+            counts[number] += rows.shape[0]
+            lowest = int(rows.indices.min(initial=min(lowest, 1)))
+            highest = int(rows.indices.max(initial=highest))
     recipe = like.recipe if like else {}
     first = min(recipe.get("first_index", 1), lowest)
     # Sparse rows need not mention the last columns.
@@ -41,6 +44,7 @@ def _open(files: list[Path], request: Request) -> Stream:
         raise InputError(f"{name} has the index 0, but the training input counted from 1")
     choice = choose(Schema(name, width), options, like)
     choice.about.recipe["first_index"] = first
+    choice.about.parts = parts_of(files, counts)
     choice.about.notes.append(f"svmlight indices count from {first}; labels are left out")
     markers, keeps_all = options.na_numbers(), choice.keeps_all(width)
 
@@ -50,7 +54,7 @@ def _open(files: list[Path], request: Request) -> Stream:
             rows = Csr(data, indices - first, indptr, (count, width))
             yield Batch(rows if keeps_all else pick_sparse(rows, choice.features))
 
-    return Stream(choice.about, len(choice.features), np.dtype(float), batches(), True, n_samples)
+    return Stream(choice.about, len(choice.features), np.dtype(float), batches(), True, sum(counts))
 
 
 def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from hpcluster.source import Csr, Description
 from hpcluster.store.inputs.columns import Schema, renumber
 from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream, encode_ids
 from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.parts import parts_of
 from hpcluster.store.inputs.text import open_text
 
 _BATCH_ENTRIES = 1 << 19
@@ -28,18 +29,24 @@ class Document(NamedTuple):
 class Corpus:
     """One pass over the documents, which numbers their terms and sets their rows aside."""
 
-    def __init__(self, documents: Iterable[Document], scratch: Path) -> None:
+    def __init__(
+        self, files: list[Path], read: Callable[[Path], Iterable[Document]], scratch: Path
+    ) -> None:
         self.numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self.frequencies = np.zeros(0, np.int64)  # the documents that hold each term
         self.spool, self.n_samples, self.has_ids = Spool(scratch), 0, True
-        waiting, n_entries = [], 0
-        for document in documents:
-            waiting.append(document)
-            n_entries += len(document.terms) + 1
-            if n_entries >= _BATCH_ENTRIES:
-                self._add(waiting)
-                waiting, n_entries = [], 0
+        waiting, n_entries, counts = [], 0, [0] * len(files)
+        for number, path in enumerate(files):
+            for document in read(path):
+                counts[number] += 1
+                waiting.append(document)
+                n_entries += len(document.terms) + 1
+                if n_entries >= _BATCH_ENTRIES:
+                    self._add(waiting)
+                    waiting, n_entries = [], 0
         self._add(waiting)
+        # Where each file is one document, the identifiers name the files already.
+        self.parts = parts_of(files, counts) if max(counts) > 1 else ()
 
     def _add(self, documents: list[Document]) -> None:
         if not documents:
@@ -62,7 +69,7 @@ class Corpus:
         columns = {term: column for column, term in enumerate(about.columns or ())}
         places = np.array([columns.get(term, -1) for term in self.numbers], np.int32)
         width = len(about.columns or ())
-        about.documents, about.has_ids = True, self.has_ids
+        about.documents, about.has_ids, about.parts = True, self.has_ids, self.parts
         about.recipe |= {"n_features": width, "n_columns": width, "named": 1}
 
         def batches() -> Iterator[Batch]:
@@ -88,10 +95,9 @@ def chosen_terms(terms: list[str], name: str, options: InputOptions) -> list[str
     return [term for term in terms if term.lower() not in excluded]
 
 
-def numbered_lines(files: list[Path], options: InputOptions) -> Iterator[tuple[str, str]]:
+def numbered_lines(path: Path, options: InputOptions) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, and its place as messages give it."""
-    for path in files:
-        with open_text(path, options.encoding) as file:
-            for number, line in enumerate(file, 1):
-                if line := line.strip():
-                    yield line, f"line {number} of {path}"
+    with open_text(path, options.encoding) as file:
+        for number, line in enumerate(file, 1):
+            if line := line.strip():
+                yield line, f"line {number} of {path}"

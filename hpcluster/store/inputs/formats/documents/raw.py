@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,16 @@ _MIN_DOCUMENTS = 2  # a term in fewer cannot relate one document to another
 _WORD = re.compile(r"\w\w+")
 
 
-def _open(documents: Iterator[Document], request: Request) -> Stream:
+def _open(
+    files: list[Path], read: Callable[[Path], Iterator[Document]], request: Request
+) -> Stream:
     name, options, like = request.name, request.options, request.like
     if like is not None and "idf" not in like.recipe:
         raise InputError(
             f"{name} is raw text, but the saved result did not come from raw text, so it has "
             "no vocabulary to read it with; give rows like the training input's"
         )
-    corpus = Corpus(documents, request.scratch)
+    corpus = Corpus(files, read, request.scratch)
     if like is not None:
         idf = np.asarray(like.recipe["idf"])
         return corpus.stream(Description(name, columns=like.columns, recipe={"idf": idf}), idf)
@@ -63,17 +65,24 @@ def _count_words(text: str) -> Counter[str]:
     return Counter(_WORD.findall(unicodedata.normalize("NFKC", text).lower()))
 
 
-def _plain(files: list[Path], options: InputOptions) -> Iterator[Document]:
-    if options.weights or options.ids:
+def _open_plain(files: list[Path], request: Request) -> Stream:
+    if request.options.weights or request.options.ids:
         raise InputError("text files have no weights or identifiers in them; give weights as .npy")
     root = os.path.commonpath([path.absolute().parent for path in files])
-    for path in files:
-        with open_text(path, options.encoding) as file:
+
+    def read(path: Path) -> Iterator[Document]:
+        with open_text(path, request.options.encoding) as file:
             yield Document(_count_words(file.read()), str(path.absolute().relative_to(root)))
 
+    return _open(files, read, request)
 
-def _json_lines(files: list[Path], options: InputOptions) -> Iterator[Document]:
-    for line, place in numbered_lines(files, options):
+
+def _open_json_lines(files: list[Path], request: Request) -> Stream:
+    return _open(files, lambda path: _json_lines(path, request.options), request)
+
+
+def _json_lines(path: Path, options: InputOptions) -> Iterator[Document]:
+    for line, place in numbered_lines(path, options):
         try:
             record = json.loads(line, strict=False)
         except (ValueError, RecursionError) as error:
@@ -124,14 +133,14 @@ def _are_prose(files: list[Path], request: Request) -> bool:
 
 JSON_LINES = Reader(
     name="JSON lines",
-    open_together=lambda files, request: _open(_json_lines(files, request.options), request),
+    open_together=_open_json_lines,
     endings=(".jsonl", ".ndjson"),
     recognizes=lambda head: bool(re.match(r'\s*\[?\s*\{\s*"', head.text)),
     text=True,
 )
 PLAIN_TEXT = Reader(
     name="a document",
-    open_together=lambda files, request: _open(_plain(files, request.options), request),
+    open_together=_open_plain,
     endings=(".txt",),
     claims=_are_prose,
     text=True,

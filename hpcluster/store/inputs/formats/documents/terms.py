@@ -29,7 +29,7 @@ def _open(files: list[Path], request: Request) -> Stream:
     name, options, like = request.name, request.options, request.like
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
-    corpus = Corpus(_weighted_terms(files, options), request.scratch)
+    corpus = Corpus(files, lambda path: _weighted_terms(path, options), request.scratch)
     if like is not None:
         if like.columns is None or "idf" in like.recipe:
             raise InputError(f"{name} holds weighted terms, but the training input did not")
@@ -39,7 +39,7 @@ def _open(files: list[Path], request: Request) -> Stream:
     if not words.is_file():
         terms, note = sorted(corpus.numbers), f"no {words.name} lies beside it; terms are sorted"
     else:
-        terms = list(dict.fromkeys(line for line, _ in numbered_lines([words], options)))
+        terms = list(dict.fromkeys(line for line, _ in numbered_lines(words, options)))
         note = f"{len(terms):,} terms, from {words}"
         if unknown := sorted(corpus.numbers.keys() - set(terms)):
             raise InputError(
@@ -53,8 +53,8 @@ def _open(files: list[Path], request: Request) -> Stream:
     return stream
 
 
-def _weighted_terms(files: list[Path], options: InputOptions) -> Iterator[Document]:
-    for line, place in numbered_lines(files, options):
+def _weighted_terms(path: Path, options: InputOptions) -> Iterator[Document]:
+    for line, place in numbered_lines(path, options):
         identifier, *entries = line.split(",")
         terms: dict[str, float] = {}
         for entry in filter(None, map(str.strip, entries)):
