@@ -14,7 +14,7 @@ from typing import TextIO
 from hpcluster.core.monitor import Listener
 from hpcluster.core.wording import duration
 
-_BAR_WIDTH = 24
+_BAR_FORMAT = "{desc} [{bar:24}] {percentage:3.0f}%{postfix}"
 
 
 @dataclass
@@ -52,11 +52,11 @@ class Printer(Listener):
             return
         self._shown = now
         left = (now - known.began) * (total - done) / (done - known.first)
-        status = f"{done / total:4.0%}, about {duration(math.ceil(left))} left"
-        if not self._terminal:
-            return self.note(f"{task}: {status.lstrip()}")
-        bar = ("#" * int(_BAR_WIDTH * done / total)).ljust(_BAR_WIDTH, "-")
-        self._write(f"{task} [{bar}] {status}"[: shutil.get_terminal_size().columns - 1], bar=True)
+        time_left = f"about {duration(math.ceil(left))} left"
+        if self._terminal:
+            self._write(_bar(task, done, total, time_left), bar=True)
+        else:
+            self.note(f"{task}: {done / total:.0%}, {time_left}")
 
     def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
         if number <= 1:
@@ -83,3 +83,12 @@ class Printer(Listener):
             self._stream.write(("\r\x1b[K" if self._bar_shown else "") + text)
             self._stream.flush()
             self._bar_shown = bar
+
+
+def _bar(task: str, done: float, total: float, time_left: str) -> str:
+    from tqdm import tqdm  # only a long task on a terminal pays for the import
+
+    width = shutil.get_terminal_size().columns - 1
+    return tqdm.format_meter(
+        done, total, 0, width, task, ascii="-#", bar_format=_BAR_FORMAT, postfix=time_left
+    )
