@@ -160,7 +160,7 @@ WRITES = {
     "result": ("hpcluster.store.outputs.result_writer.put_result", []),
     "times": ("hpcluster.store.outputs.result_writer.seconds_by_rank", []),
     "table": ("hpcluster.store.outputs.result_writer.export_labels", ["-o", "r.csv"]),
-    "labels": ("hpcluster.store.outputs.slabs._write", []),
+    "labels": ("hpcluster.store.outputs.slabs._Writer.write", []),
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -159,8 +158,7 @@ def _prepare(
 
 def _temporary_file(folder: Path, cleanup: ExitStack) -> Path:
     try:
-        # Named by node, since some file systems' locks hold on one node only.
-        return create_temporary(folder, f".hpcluster-input.{os.uname().nodename}.", cleanup)
+        return create_temporary(folder, ".hpcluster-input.", cleanup)
     except OSError as error:
         raise no_room(folder, error.strerror) from error
 

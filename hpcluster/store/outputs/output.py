@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import glob
 import hashlib
 import os
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.locks import is_abandoned, lock_file
 from hpcluster.core.parallel import Group
 
 T = TypeVar("T")
@@ -100,9 +100,7 @@ class Output:
         return target
 
     def _create_partial(self, cleanup: ExitStack) -> Path:
-        name = os.fsencode(self._target.name)
-        prefix = f".{self._target.name[:40]}.{hashlib.sha256(name).hexdigest()[:8]}."
-        return create_temporary(self._target.parent, prefix, cleanup)
+        return create_temporary(self._target.parent, hidden_prefix(self._target), cleanup)
 
     def _publish(self, partial: Path) -> None:
         with partial.open("rb") as written:
@@ -123,21 +121,21 @@ class Output:
         raise InputError(f"another job wrote {self.path} meanwhile; this result is in {spare}")
 
 
+def hidden_prefix(target: Path) -> str:
+    """How the names of the hidden files that belong to `target` begin. Short for any name."""
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
+    return f".{target.name[:40]}.{digest[:8]}."
+
+
 def create_temporary(folder: Path, prefix: str, cleanup: ExitStack) -> Path:
     """An empty file. Its lock tells later jobs that it is no leftover of a killed one."""
-    for leftover in folder.glob(glob.escape(prefix) + "*.lock"):
-        with suppress(OSError), leftover.open("r+b") as theirs:
-            fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if theirs.read(1):  # an empty one is not locked yet
-                leftover.with_suffix(".partial").unlink(missing_ok=True)
-                leftover.unlink()
+    for leftover in filter(is_abandoned, folder.glob(glob.escape(prefix) + "*.lock")):
+        with suppress(OSError):
+            leftover.with_suffix(".partial").unlink(missing_ok=True)
+            leftover.unlink()
     partial = folder / f"{prefix}{secrets.token_hex(6)}.partial"
-    lock = cleanup.enter_context(partial.with_suffix(".lock").open("xb", buffering=0))
-    cleanup.callback(partial.with_suffix(".lock").unlink, missing_ok=True)
+    cleanup.enter_context(lock_file(partial.with_suffix(".lock")))
     cleanup.callback(partial.unlink, missing_ok=True)
-    with suppress(OSError):
-        fcntl.flock(lock, fcntl.LOCK_EX)
-    lock.write(b"\n")
     partial.touch(exist_ok=False)
     return partial
 

@@ -1,10 +1,10 @@
 """Parts, prediction's columns, fingerprints, temporary files, ranks and `convert`."""
 
-import fcntl
 import json
 import os
 import resource
 import shutil
+import socket
 import sys
 
 import h5py
@@ -16,6 +16,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
+from hpcluster.core.locks import lock_file
 from hpcluster.core.parallel import Group
 from hpcluster.store.inputs.open import InputOptions, open_input
 
@@ -235,11 +236,10 @@ def test_hdf5_input_loads_no_table_library(launch, hdf5):
 
 
 def test_a_killed_conversion_is_cleared_away_but_a_running_one_is_not(read, write, tmp_path):
-    prefix = f".hpcluster-input.{os.uname().nodename}."
+    prefix = ".hpcluster-input."
     killed, running = (write(f"{prefix}{job}.partial", "rows") for job in "ab")
-    write(f"{prefix}a.lock", "\n")
-    with write(f"{prefix}b.lock", "\n").open() as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    write(f"{prefix}a.lock", f"process 1 on {socket.gethostname()}")
+    with lock_file(tmp_path / f"{prefix}b.lock"):
         read(write("a.csv", "1,2\n"), scratch=tmp_path)
     assert running.exists() and not killed.exists()
 
