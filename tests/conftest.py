@@ -20,6 +20,7 @@ LAUNCHER_VARIABLES = re.compile(r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA)_|MPI_LOCAL|S
 WITH_SLURM = Path(
     os.environ.get("HPCLUSTER_WITH_SLURM") or REPOSITORY.parent / "shared/tools/with-slurm"
 )
+ELSEWHERE = pytest.StashKey[bool]()  # another rank runs this test
 
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -27,15 +28,40 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "processes: starts processes of its own; set by fixture")
+    config.addinivalue_line("markers", "launches: starts MPI ranks; set by fixture, or by hand")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m looks at the markers
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if "child_environment" in item.fixturenames:
+            item.add_marker("processes")
+        if {"mpirun", "with_slurm"} & set(item.fixturenames):
+            item.add_marker("launches")
     if (size := launcher_size()) == 1:
         return
     items.sort(key=lambda item: not item.get_closest_marker("mpi"))  # while the ranks are in step
     for item in items:
-        starts_processes = "child_environment" in item.fixturenames
-        owner = 0 if starts_processes else 1 + zlib.crc32(item.path.name.encode()) % (size - 1)
+        owner = 1 + zlib.crc32(item.path.name.encode()) % (size - 1)
+        if item.get_closest_marker("processes"):
+            owner = 0
         if owner != launcher_rank() and not item.get_closest_marker("mpi"):
             item.add_marker(pytest.mark.skip(f"rank {owner} runs it"))
+            item.stash[ELSEWHERE] = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A test may not skip if it uses a fixture that HPCLUSTER_REQUIRE names."""
+    report = yield
+    required = set(os.environ.get("HPCLUSTER_REQUIRE", "").split()) & set(item.fixturenames)
+    excused = ELSEWHERE in item.stash or item.get_closest_marker("mpi")
+    if required and report.skipped and not excused and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"HPCLUSTER_REQUIRE names {min(required)}: {report.longrepr[-1]}"
+    return report
 
 
 def pytest_unconfigure():
@@ -122,7 +148,7 @@ def shared_data():
 
 
 @pytest.fixture
-def with_slurm(launch):
+def with_slurm(launch, tmp_path_factory):
     """with_slurm(*words, cwd=) runs a program beside a SLURM, which sbatch and srun then find."""
     missing = [
         name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)
@@ -131,8 +157,20 @@ def with_slurm(launch):
         pytest.skip(f"needs SLURM ({', '.join(missing)}) and a starter for it at {WITH_SLURM}")
     if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
         pytest.skip("SLURM runs in private namespaces, which need root")
-    open_mpi = "Open MPI" in launch("mpirun", "--version").stdout
-    if open_mpi and "up" not in launch(WITH_SLURM, "srun", "--mpi=pmix", "echo", "up").stdout:
-        pytest.skip("Open MPI needs a SLURM whose PMIx plugin works")
-    plugin = {"SLURM_MPI_TYPE": "pmix"} if open_mpi else {}
-    return lambda *words, cwd: launch(WITH_SLURM, *words, cwd=cwd, env=plugin, timeout=400)
+    env = {}
+    if "Open MPI" in launch("mpirun", "--version").stdout:
+        # The two nodes are one machine, and their PMIx servers would collide.
+        env = {
+            "SLURM_MPI_TYPE": "pmix",
+            "SLURM_PMIX_TMPDIR": str(tmp_path_factory.mktemp("pmix")),
+            "PMIX_MCA_gds": "hash",
+            "OMPI_MCA_btl_tcp_if_include": "lo",
+        }
+        if "up" not in launch(WITH_SLURM, "srun", "echo", "up", env=env).stdout:
+            pytest.skip("Open MPI needs SLURM's PMIx plugin; on Debian, install libpmix-dev")
+
+    def with_slurm(*words, cwd):
+        return launch(WITH_SLURM, *words, cwd=cwd, env=env, timeout=400)
+
+    with_slurm.n_nodes = 1 if env else 2  # that one job may span
+    return with_slurm

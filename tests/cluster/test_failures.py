@@ -12,6 +12,8 @@ import trials
 
 from hpcluster.store.workload import Workload
 
+pytestmark = pytest.mark.launches
+
 HERE = Path(__file__).parent
 LONG = ["kmeans", "in.npy", "-k", "40", "--tol", "0", "--max-iter", "400", "--search", "full"]
 

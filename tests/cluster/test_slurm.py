@@ -1,4 +1,4 @@
-"""The batch scripts, on a real SLURM of two nodes."""
+"""The batch scripts, on a real SLURM: with pmi2 under MPICH, and with pmix under Open MPI."""
 
 import json
 from pathlib import Path
@@ -22,14 +22,19 @@ def test_batch_scripts(cli, with_slurm, tmp_path, monkeypatch):
     alone = {"long": LONG, "kmeans": (*LONG[:3], 5), "clubs": ("clubs", "my points.npy")}
     for name, words in alone.items():
         assert cli(*words, "-o", f"{name}.h5").returncode == 0
-    ran = with_slurm("bash", HERE / "slurm_session.sh", *LONG, cwd=folder)
+    ran = with_slurm("bash", HERE / "slurm_session.sh", with_slurm.n_nodes, *LONG, cwd=folder)
     logs = "\n".join(path.read_text() for path in sorted(folder.glob("*.log")))
     assert ran.returncode == 0, ran.stderr + logs
 
     for name in alone:
         assert bits(f"my {name}.h5") == bits(f"{name}.h5")
     assert bits("my threads.h5") == bits("my study/result.h5") == bits("kmeans.h5")
-    for said in "stopped by SIGUSR1", "run 2 of job", "resuming", "4 ranks", "2 ranks x 2 threads":
+    shapes = (
+        ("4 ranks", "2 ranks x 2 threads")
+        if with_slurm.n_nodes == 2
+        else ("2 ranks", "x 2 threads")
+    )
+    for said in "stopped by SIGUSR1", "run 2 of job", "resuming", *shapes:
         assert said in logs
     assert "SLURM's limit, 1.5 GiB" in logs
     assert "same inertia" in logs and Path("my study/speedup.png").read_bytes()[1:4] == b"PNG"

@@ -59,6 +59,8 @@ def test_documents(follow):
 
 
 def test_a_large_run_under_slurm(follow, with_slurm):
+    if with_slurm.n_nodes < 2:
+        pytest.skip("the walk-through asks for two nodes")
     blocks = examples("docs/walkthroughs.md", "sh", "A large run under SLURM")
     assert "on 4 ranks" in follow(blocks, shell=with_slurm)
     assert "32 clusters" in Path("result.html").read_text(encoding="utf-8")
