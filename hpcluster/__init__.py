@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpcluster.estimators import CLUBS, KMeans, PowerIterationClustering, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["CLUBS", "KMeans", "PowerIterationClustering", "load"]
 
 

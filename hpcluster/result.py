@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import platform
-import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcluster import __version__
-
 if TYPE_CHECKING:
     from hpcluster.core.monitor import Monitor
     from hpcluster.core.parallel import Group
     from hpcluster.model import Model
-    from hpcluster.sample import Sample
-    from hpcluster.shard.shard import Shard
-    from hpcluster.source import Description
+    from hpcluster.source import Description, Rows
+
+
+@dataclass
+class Sample:
+    """The few rows that a result keeps for its report."""
+
+    numbers: np.ndarray  # (m,) rows of the input, ascending
+    labels: np.ndarray
+    rows: Rows  # as they were clustered: after scaling, and of length 1 under cosine
+    ids: np.ndarray | None = None
 
 
 @dataclass
@@ -48,27 +52,6 @@ class Result:
 
     def in_input_units(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.scaling is None else rows * self.scaling[1] + self.scaling[0]
-
-
-def describe_fit(shard: Shard, model: Model, monitor: Monitor, **more: Any) -> Result:
-    """Collective. What there is to save about a model of this shard."""
-    options = dict(vars(shard.options))
-    if not isinstance(options["init"], str):
-        options["init"] = "given"
-    versions = {"hpcluster": __version__, "python": platform.python_version()}
-    versions |= {name: sys.modules[name].__version__ for name in ("numpy", "numba")}
-    return Result(
-        model,
-        shard.source.about,
-        shard.source.n_samples,
-        shard.n_skipped,
-        shard.scaling,
-        shard.options.seed,
-        options,
-        versions=versions | {"mpi": shard.group.library()},
-        seconds=seconds_by_rank(shard.group, monitor),
-        **more,
-    )
 
 
 def seconds_by_rank(group: Group, monitor: Monitor) -> dict[str, np.ndarray]:

@@ -53,6 +53,15 @@ def densify(rows: Rows) -> np.ndarray:
     return dense
 
 
+def as_matrix(rows: Rows) -> Any:
+    """Rows that NumPy's operators work on."""
+    if not isinstance(rows, Csr):
+        return rows
+    from scipy.sparse import csr_array
+
+    return csr_array(rows[:3], rows.shape)
+
+
 def no_rows(n_features: int, dtype: np.dtype, sparse: bool) -> Rows:
     if not sparse:
         return np.empty((0, n_features), dtype)
@@ -112,6 +121,16 @@ class Source(ABC):
     # Set where a rank can read only these rows, as with a caller's distributed array.
     own_rows: range | None = None
     in_memory: bool = False  # already, so there is nothing to gain by streaming
+
+    @property
+    def values_per_row(self) -> int:
+        """That are stored, on average."""
+        if self.sparse:
+            return max(1, -(-self.n_nonzero // max(self.n_samples, 1)))
+        return self.n_features
+
+    def describe_reading(self) -> str:
+        return f"read {self.n_samples:,} x {self.n_features:,} from {self.about.name}"
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:

@@ -11,28 +11,21 @@ import time
 import numpy as np
 
 from benchmarks.support.inputs import Case
-from hpcluster.core.parallel import Group
-from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.kmeans.nearest import assign_rows
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
-from hpcluster.source import ArraySource
+from hpcluster import KMeans
 
 CASES = "blobs:2e6:2:32 blobs:2e6:16:32 blobs:5e5:32:256 fashion:7e4:784:10 fashion:7e4:784:256"
 
 
 def seconds(rows: np.ndarray, start: np.ndarray, metric: str) -> np.ndarray:
     """Of one search of all rows, and of one whole iteration; the least of three tries."""
-    options = Options(
-        len(start), init=start, metric=metric, max_iter=20, tol=0, search="full", n_threads=1
-    )
-    shard, tries = Shard(ArraySource(rows), Group(), options), []
+    how = {"max_iter": 20, "tol": 0, "search": "full", "n_threads": 1}
+    model, tries = KMeans(len(start), init=start, metric=metric, **how), []
     for _ in range(3):
         began = time.perf_counter()
-        model = fit_kmeans(shard, options)
+        model.fit(rows)
         fitted = time.perf_counter()
-        assign_rows(shard, model.centers, metric)
-        tries.append((time.perf_counter() - fitted, (fitted - began) / model.n_iter))
+        model.predict(rows)
+        tries.append((time.perf_counter() - fitted, (fitted - began) / model.n_iter_))
     return np.min(tries, axis=0)
 
 

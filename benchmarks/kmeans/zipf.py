@@ -12,11 +12,7 @@ import time
 import numpy as np
 from scipy import sparse
 
-from hpcluster.core.parallel import Group
-from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
-from hpcluster.source import ArraySource, Csr
+import hpcluster
 
 N_ITER = 20
 
@@ -43,10 +39,8 @@ def zipf_rows(n: int, d: int, per_row: int, dtype: str) -> sparse.csr_matrix:
 
 
 def ours(rows: sparse.csr_matrix, start: np.ndarray, n_iter: int, cores: int) -> tuple[int, float]:
-    options = Options(len(start), init=start, max_iter=n_iter, tol=0, n_threads=cores)
-    matrix = Csr(rows.data, rows.indices, rows.indptr.astype(np.int64), rows.shape)
-    model = fit_kmeans(Shard(ArraySource(matrix), Group(), options), options)
-    return model.n_iter, model.inertia
+    model = hpcluster.KMeans(len(start), init=start, max_iter=n_iter, tol=0, n_threads=cores)
+    return model.fit(rows).n_iter_, model.inertia_
 
 
 def peer(rows: sparse.csr_matrix, start: np.ndarray, n_iter: int, cores: int) -> tuple[int, float]:

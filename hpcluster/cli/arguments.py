@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import re
 from typing import Any, TypeVar
 
-from hpcluster.options import CHOICES, Options
+from hpcluster.options.fields import Options, declarations
+from hpcluster.options.resources import Resources
 
 T = TypeVar("T")
 
@@ -22,12 +22,22 @@ def section(parser: argparse.ArgumentParser, title: str) -> Any:
     return parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
 
 
-def add_choice(group: Any, name: str, help: str) -> None:
-    group.add_argument(f"--{name}", choices=CHOICES[name], help=help)
-
-
-def default_of(name: str) -> str:
-    return f"(default: {getattr(Options, name)})"
+def add_options(parser: argparse.ArgumentParser, kind: type[Options], *names: str) -> None:
+    """A flag for each of the class's options that declares its help, or for the named ones."""
+    for name, declared in declarations(kind).items():
+        if not declared.help or (names and name not in names):
+            continue
+        default = getattr(kind, name)
+        how: dict[str, Any] = {"action": "store_false" if default else "store_true"}
+        if not isinstance(default, bool):
+            how = {"type": declared.parse, "metavar": declared.metavar, "choices": declared.choices}
+        section(parser, declared.section).add_argument(
+            *declared.flags or ["--" + name.replace("_", "-")],
+            dest=name,
+            help=declared.help.format(default=default),
+            required=declared.required,
+            **how,
+        )
 
 
 def build(kind: type[T], arguments: argparse.Namespace, **fallbacks: Any) -> T:
@@ -35,24 +45,6 @@ def build(kind: type[T], arguments: argparse.Namespace, **fallbacks: Any) -> T:
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     given = fallbacks | vars(arguments)
     return kind(**{name: given[name] for name in names if name in given})
-
-
-def count(text: str) -> int:
-    """A whole number, which may be written as 1e9 or 1_000_000."""
-    try:
-        return int(text)
-    except ValueError:
-        if float(text).is_integer():
-            return int(float(text))
-        raise
-
-
-def size(text: str) -> int:
-    """Bytes, from a size such as 512M, 1.5G or 4GiB. Each unit is 1024 of the one before."""
-    found = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?(?:([KMGT])I?)?B?", text.strip().upper())
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is no size; write one such as 4G or 500M")
-    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
 
 
 def seconds(text: str) -> float:
@@ -84,7 +76,7 @@ def add_labels_output(parser: argparse.ArgumentParser) -> None:
 
 
 def add_result(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("result", metavar="RESULT", help="a result file of kmeans, clubs or pic")
+    parser.add_argument("result", metavar="RESULT", help="a result file of any algorithm")
 
 
 def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
@@ -114,32 +106,10 @@ def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     )
 
 
-def add_missing(parser: argparse.ArgumentParser, default: str = default_of("missing")) -> None:
-    help = f"stop at a NaN, infinite or masked value, or label its row -1 {default}"
-    add_choice(section(parser, "input"), "missing", help)
-
-
-def add_threads(parser: argparse.ArgumentParser) -> None:
-    section(parser, "resources").add_argument(
-        "--threads",
-        dest="n_threads",
-        type=int,
-        metavar="N",
-        help="threads per rank (default: the rank's share of the cores)",
-    )
-
-
 def add_resources(parser: argparse.ArgumentParser) -> None:
     """For every command that holds a shard."""
-    add_threads(parser)
+    add_options(parser, Resources)
     group = section(parser, "resources")
-    group.add_argument(
-        "--memory",
-        type=size,
-        metavar="SIZE",
-        help="each rank's budget, such as 4G or 500M; rows that do not fit are streamed "
-        "(default: from the job's limit and the ranks on the node)",
-    )
     group.add_argument(
         "--checkpoint-every",
         type=seconds,
@@ -149,28 +119,8 @@ def add_resources(parser: argparse.ArgumentParser) -> None:
         "0 is at every chance (default: 300, and on SIGUSR1, SIGTERM or Ctrl-C)",
     )
     group.add_argument(
-        "--no-balance",
-        dest="balance",
-        action="store_false",
-        help="never move rows from slow ranks to quick ones",
-    )
-    group.add_argument(
         "--dry-run",
         action="store_true",
         default=False,
         help="show the ranks, the input and the memory plan, and stop",
     )
-    add_choice(group, "device", "only cpu is available")
-
-
-def add_fitting(parser: argparse.ArgumentParser, inputs: str = "*") -> None:
-    """For every command that fits a model. Its own options go in the section "clustering"."""
-    section(parser, "clustering").add_argument(
-        "--seed", type=int, metavar="N", help=f"of all random choices {default_of('seed')}"
-    )
-    add_labels_output(parser)
-    add_input(parser, inputs)
-    add_missing(parser)
-    scale = f"'standard' gives each column mean 0 and variance 1 {default_of('scale')}"
-    add_choice(section(parser, "input"), "scale", scale)
-    add_resources(parser)

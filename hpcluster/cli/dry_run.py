@@ -8,21 +8,18 @@ from pathlib import Path
 
 from hpcluster.cli.job import Job
 from hpcluster.core.wording import plural, printable
-from hpcluster.options import Options
 from hpcluster.shard.memory.limits import size_text
-from hpcluster.shard.memory.plan import plan_memory
+from hpcluster.shard.memory.plan import MemoryPlan
 from hpcluster.source import Source
 
 _MOST_HOSTS = 8
 
 
 def show_plan(
-    job: Job, source: Source, options: Options, scaled: bool, output: Path | None, resumes: bool
+    job: Job, source: Source, plan: MemoryPlan, output: Path | None, resumes: bool
 ) -> None:
     """Collective."""
-    group = job.group
-    n_threads = options.n_threads or group.share_of_cores()
-    plan = plan_memory(source, group, options, n_threads, scaled)
+    group, n_threads = job.group, plan.n_threads
     ranks = group.gather_all((socket.gethostname(), n_threads))
     hosts = Counter(host for host, _ in ranks)
     threads = sorted({count for _, count in ranks})
@@ -45,8 +42,8 @@ def show_plan(
             "budget": plan.budget.n_bytes,
             "rows": plan.rows,
             "state": plan.state,
-            "centers": plan.model,
-            "samples": plan.samples,
+            "centers": plan.needs.model,
+            "samples": plan.needs.samples,
             "working": plan.working,
         },
         "scratch": str(plan.scratch),
@@ -67,8 +64,8 @@ def show_plan(
         f"MPI library: {group.library() if group.size > 1 else 'none is needed for one rank'}",
         f"input: {source.about.name}, {shape}, {source.dtype.name}, {storage}",
         f"memory plan: {plan.describe()}",
-        f"also in memory: {size_text(plan.model + plan.samples)} of centres, sums and samples, "
-        f"and {size_text(plan.working)} of working arrays",
+        f"also in memory: {size_text(plan.fixed - plan.working)} of centres, sums and "
+        f"samples, and {size_text(plan.working)} of working arrays",
         f"result: {output or 'no file'}" + (", from its checkpoint" if resumes else ""),
     ]
     job.conclude(facts, "\n".join(map(printable, lines)))

@@ -24,7 +24,6 @@ from hpcluster.store.outputs.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 PATIENCE_SECONDS = 20
-_OTHER_FORMATS = (".npy", ".npz", ".html", ".png", ".xlsx", ".json", ".gz")
 
 
 @dataclass
@@ -55,10 +54,7 @@ class Job:
             path = Path(name.removesuffix(".gz") or "result").stem + suffix
         if path.endswith("/"):
             raise InputError(f"{path} names a folder; name a file with -o")
-        output = Output(path, self.group, self.arguments.overwrite, given)
-        if suffix.endswith(".h5") and output.path.suffix.lower() in _OTHER_FORMATS:
-            raise InputError(f"{path} would be an HDF5 file, whatever its name; end it in .h5")
-        return output
+        return Output(path, self.group, self.arguments.overwrite, given)
 
     def conclude(self, facts: dict[str, Any], text: str) -> None:
         """Print the summary, in the form that was asked for."""

@@ -13,18 +13,18 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import hpcluster
+from hpcluster.algorithms import ALGORITHMS
+from hpcluster.cli.commands.fit import FitCommand
 from hpcluster.cli.signals import Signals
 from hpcluster.core.errors import InputError
 from hpcluster.core.launcher import launcher_rank
 
-# Each is a module here, with a docstring, EXAMPLES, add_arguments(parser) and run(job).
+# Beside one for each algorithm. Each is a module in commands/, with a docstring, USAGE, EXAMPLES,
+# add_arguments(parser) and run(job).
 COMMANDS = {
-    "kmeans": "k-means, seeded by k-means||",
-    "pic": "power iteration clustering: clusters of any shape, from points or a graph",
-    "clubs": "CLUBS||: find the clusters and the outliers, with no parameter",
     "predict": "label new rows with a saved result",
     "report": "make one self-contained page about a result",
     "export": "write a result's labels and identifiers as CSV or Parquet",
@@ -68,17 +68,22 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _choose_command(words: Sequence[str]) -> str:
-    listed = "".join(f"  {name:<10}{job}\n" for name, job in COMMANDS.items())
+    commands = {name: it.summary for name, it in ALGORITHMS.items()} | COMMANDS
+    listed = "".join(f"  {name:<10}{job}\n" for name, job in commands.items())
     description = f"{hpcluster.__doc__}\n\ncommands:\n{listed}"
     parser = _Parser("hpcluster", description, _EXAMPLES, "COMMAND [arguments]")
-    parser.add_argument("COMMAND", choices=COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("COMMAND", choices=commands, help=argparse.SUPPRESS)
     return parser.parse_args(words[:1] or ["--help"]).COMMAND
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The arguments, with the command's `run`."""
     name = _choose_command(words)
-    command = importlib.import_module(f"hpcluster.cli.commands.{name}")
+    command: Any
+    if name in ALGORITHMS:
+        command = FitCommand(ALGORITHMS[name])
+    else:
+        command = importlib.import_module(f"hpcluster.cli.commands.{name}")
     parser = _Parser(f"hpcluster {name}", command.__doc__, command.EXAMPLES, command.USAGE)
     command.add_arguments(parser)
     parser.set_defaults(command=name, run=command.run, typed=shlex.join(["hpcluster", *words]))

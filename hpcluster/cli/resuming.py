@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import hashlib
 import json
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
@@ -20,23 +19,15 @@ import hpcluster
 from hpcluster.cli.job import Job
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import SHARED_BYTES, Journal, State
-from hpcluster.options import Options
+from hpcluster.options.fields import Options
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
 from hpcluster.store.inputs.fingerprint import fingerprint
-from hpcluster.store.inputs.options import InputOptions
 
-# Any other option or argument is taken to change the answer, so a new one is safe by default.
-_HARMLESS = {
-    *("search", "split", "balance", "device", "n_threads", "memory", "scratch"),
-    *("output", "overwrite", "json", "quiet", "no_sample", "checkpoint_every", "dry_run"),
-    *("run", "typed", "inputs", "start", "result"),  # files count by content, not by name
-    *(field.name for field in dataclasses.fields(InputOptions)),  # in the input's fingerprint
-}
-_FLAGS = {"n_clusters": "-k", "command": "the command", "version": "hpcluster"}
+_FLAGS = {"n_clusters": "-k", "counts": "-k", "command": "the command"}
 
 
-def _identity(job: Job, options: Options, source: Source, files: tuple[str, ...]) -> dict:
+def _identity(job: Job, choices: Sequence[Options], source: Source, files: tuple[str, ...]) -> dict:
     """All that decides the answer. `files` are inputs beside the source."""
 
     def plain(value: Any) -> Any:
@@ -44,10 +35,9 @@ def _identity(job: Job, options: Options, source: Source, files: tuple[str, ...]
             return "given:" + hashlib.sha256(value.tobytes()).hexdigest()[:8]
         return value.item() if isinstance(value, np.generic) else str(value)
 
-    chosen = vars(job.arguments) | vars(options)
     identity = {"command": job.arguments.command, "data": source.about.fingerprint}
-    identity |= {name: value for name, value in chosen.items() if name not in _HARMLESS}
-    identity["version"] = hpcluster.__version__
+    for options in choices:
+        identity |= options.decisive()
     identity["files"] = [fingerprint([Path(file)], None) for file in files]
     return json.loads(json.dumps(identity, default=plain))
 
@@ -68,16 +58,16 @@ class Checkpoints(Journal):
         self._warned = False
         self._lock = threading.Lock()
 
-    def begin(self, options: Options, source: Source, files: tuple[str, ...]) -> bool:
+    def begin(self, choices: Sequence[Options], source: Source, files: tuple[str, ...]) -> bool:
         """Collective. Load an earlier run's checkpoint, and say whether there is one."""
-        identity = self._group.on_root(lambda: _identity(self._job, options, source, files))
-        found = self._group.on_root(lambda: self._find(identity))
+        identity = self._group.on_root(lambda: _identity(self._job, choices, source, files))
+        found = self._group.on_root(lambda: self._find(identity, choices))
         if found is not None:
             self._recalled = found
             if self._group.rank == 0:
                 self._kept = copy.deepcopy(found)
                 self._newest = self._written = dict(self._kept)
-        self._identity = identity
+        self._identity = identity | {"version": hpcluster.__version__}
         return found is not None
 
     def recall(self, key: str) -> State | None:
@@ -109,6 +99,12 @@ class Checkpoints(Journal):
             for key in [key for key in states if key.startswith(prefix)]:
                 del states[key]
 
+    def discard(self, key: str) -> None:
+        self._job.note(f"this version does the step {key} in another way, and so does it again")
+        self.forget(key + "/")
+        for states in self._recalled, self._kept:
+            states.pop(key, None)
+
     @contextmanager
     def guarding(self) -> Iterator[None]:
         """Collective. Saves the work if a signal stops it; deletes the checkpoint if it ends."""
@@ -126,13 +122,14 @@ class Checkpoints(Journal):
             with suppress(OSError):
                 self.path.unlink()
 
-    def _find(self, identity: dict) -> dict[str, State] | None:
+    def _find(self, identity: dict, choices: Sequence[Options]) -> dict[str, State] | None:
         if not self.path.exists():
             return None
         theirs, states = read_checkpoint(self.path)
         # An option that is newer than the checkpoint had its default.
-        theirs |= {name: getattr(Options, name, None) for name in identity.keys() - theirs.keys()}
-        names = [name for name in identity | theirs if identity.get(name) != theirs.get(name)]
+        defaults = {name: getattr(type(it), name) for it in choices for name in it.decisive()}
+        theirs = json.loads(json.dumps(defaults)) | theirs
+        names = [name for name in identity if identity[name] != theirs.get(name)]
         if not names:
             return states
         if names[0] in ("data", "files"):

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hpcluster.algorithms import Algorithm
 from hpcluster.core.wording import duration, number, plural, printable
+from hpcluster.metrics import METRICS
 from hpcluster.report.profiles import column_names, top_terms
 from hpcluster.result import Result
 
@@ -34,9 +36,6 @@ def facts_of(result: Result) -> dict[str, Any]:
         "notes": [*result.about.notes, *model.notes],
         "seconds": {phase: float(by_rank.max()) for phase, by_rank in result.seconds.items()},
     }
-    scores = {name: it for name, it in model.arrays.items() if name.startswith("selection/")}
-    if scores:
-        facts["selection"] = {name.partition("/")[2]: it for name, it in scores.items()}
     if result.about.documents:
         facts["top_terms"] = top_terms(result)
     elif result.about.columns:
@@ -44,8 +43,8 @@ def facts_of(result: Result) -> dict[str, Any]:
     return facts
 
 
-def text_of(result: Result, facts: dict[str, Any]) -> str:
-    model = result.model
+def text_of(result: Result, facts: dict[str, Any], algorithm: Algorithm) -> str:
+    model, fitted = result.model, facts["command"] == algorithm.name
     shape = f"{plural(result.n_samples, 'row')} x {plural(facts['n_features'], 'column')}"
     found = plural(facts["n_clusters"], "cluster")
     lines = [
@@ -55,13 +54,13 @@ def text_of(result: Result, facts: dict[str, Any]) -> str:
     if result.n_outliers:
         lines.append(f"outliers: {plural(result.n_outliers, 'row')}, labelled -1")
     if result.n_skipped:
-        why = "a missing value" + (" or no direction" if model.metric == "cosine" else "")
+        why = "a missing value" + (" or no direction" if METRICS[model.metric].unit_length else "")
         lines.append(f"skipped: {plural(result.n_skipped, 'row')} with {why}, labelled -1")
     lines.append(f"inertia: {model.inertia:.10g}")
-    if facts["command"] not in ("predict", "clubs"):
+    if fitted and algorithm.iterates:
         ending = "converged" if model.converged else "not converged"
         lines.append(f"iterations: {model.n_iter}, {ending}")
-    if facts["command"] != "predict":
+    if fitted:
         lines += model.notes
     seconds = dict(facts["seconds"])
     total = duration(seconds.pop("total"))

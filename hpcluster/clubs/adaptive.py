@@ -21,7 +21,7 @@ from hpcluster.clubs.progress import Progress
 from hpcluster.clubs.sample import UNIT, Draw, Sample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import DROPPED, History
-from hpcluster.shard.shard import Block
+from hpcluster.shard.block import Block
 
 
 class Move(enum.Enum):
@@ -104,7 +104,7 @@ class AdaptiveRules:
 
     def rescue(self, progress: Progress, outliers: Draw, rate: float) -> Progress:
         """Run the four phases on the odd rows, for clusters that the sample was too thin for."""
-        sample, known = Sample(outliers, self.rows.parent), progress.mixture
+        sample, known = Sample(outliers, self.rows.parent, self.rows.seed), progress.mixture
         if sample.total < _LEAST_RESCUED:
             return progress
         rules = AdaptiveRules(sample, 1.0, None, self.frame)

@@ -15,8 +15,9 @@ from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.sample import N_BINS, Sample
 from hpcluster.clubs.tree import Blocks
 from hpcluster.kernels.clubs import blocks as clubs_blocks
-from hpcluster.shard.shard import Block
+from hpcluster.shard.block import Block, Key
 
+_BOX = Key("box of a sampled row", np.int32)
 MOST_PIECES = 1024
 _MOST_ROUNDS = 14
 _SMALLEST_CUT = 32  # a block of fewer rows is left whole
@@ -61,7 +62,7 @@ def divide(sample: Sample, frame: Frame) -> tuple[Blocks, Pieces]:
         decision = sample.group.on_root(functools.partial(_decide, *arguments))
         seeds.append(decision.seeds)
         frontier = blocks.cut(decision.cuts)
-    sample.shard.drop_state("block")
+    sample.shard.drop_state(_BOX)
     return blocks, functools.reduce(Pieces.__add__, seeds)
 
 
@@ -70,7 +71,7 @@ def _marginals(sample: Sample, blocks: Blocks, frontier: np.ndarray) -> tuple[np
     slots = blocks.slots(frontier)
 
     def slots_of(block: Block) -> np.ndarray:
-        places = block.state("block", np.int32)
+        places = block.state(_BOX)
         blocks.route(block.rows, places)
         return np.asarray(slots[places])
 

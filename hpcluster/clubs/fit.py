@@ -13,18 +13,20 @@ from hpcluster.clubs.adaptive import AdaptiveRules
 from hpcluster.clubs.divide import MOST_PIECES
 from hpcluster.clubs.labeling import Tally, label_and_tally
 from hpcluster.clubs.mixture import Mixture
+from hpcluster.clubs.options import ClubsOptions
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices
 from hpcluster.clubs.progress import Progress, Rules
 from hpcluster.clubs.records import flatten, restore
-from hpcluster.clubs.sample import Draw, Sample, draw_of, pick
+from hpcluster.clubs.sample import Draw, Sample, draw_of
 from hpcluster.clubs.space import Space, find_space
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.randomness import stream_key
 from hpcluster.core.wording import plural
 from hpcluster.model import Model
-from hpcluster.options import Options
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import pick
+from hpcluster.shard.shard import Shard
 from hpcluster.source import densify
 
 T = TypeVar("T")
@@ -34,7 +36,7 @@ _SAMPLE_ROWS = 1 << 16
 _SAMPLE_VALUES = 1 << 22
 
 
-def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) -> Model:
+def fit_clubs(shard: Shard, options: ClubsOptions, monitor: Monitor | None = None) -> Model:
     """Collective. Find the clusters and the outliers, and leave each row's label in its block.
 
     Clusters are numbered by falling size. The default rules visit the rows twice, and a third
@@ -65,7 +67,7 @@ def fit_clubs(shard: Shard, options: Options, monitor: Monitor | None = None) ->
 
     def label(progress: Progress, outlier_rate: float = 0.0) -> Tally:
         guesses = space.rows_near(_shapes(progress).means)
-        return label_and_tally(shard, space, progress.mixture, guesses, outlier_rate)
+        return label_and_tally(shard, space, progress.mixture, guesses, options.seed, outlier_rate)
 
     tally: Tally | None = None
 
@@ -104,7 +106,7 @@ def _sample(shard: Shard, seed: int) -> tuple[Sample, float]:
         places = pick(block, key, rate, np.arange(block.n_rows))
         return draw_of(block, places, densify(block.take(places)))
 
-    return Sample(Draw.join(shard.map(draw), shard.n_features), shard), rate
+    return Sample(Draw.join(shard.map(draw), shard.n_features), shard, seed), rate
 
 
 def _rules(name: str, shard: Shard, rows: Sample, rate: float, space: Space) -> Rules:
@@ -138,7 +140,9 @@ def _as_one_cluster(progress: Progress) -> Progress:
     return replace(progress, pieces=pieces, mixture=mixture)
 
 
-def _model(shard: Shard, options: Options, space: Space, progress: Progress, tally: Tally) -> Model:
+def _model(
+    shard: Shard, options: ClubsOptions, space: Space, progress: Progress, tally: Tally
+) -> Model:
     """Collective. Number the clusters by size, less any that won no row, and gather the result."""
     order = np.argsort(-tally.sizes, kind="stable")[: np.count_nonzero(tally.sizes)]
     numbers = np.full(len(tally.sizes) + 1, -1, np.int32)  # the last entry serves label -1

@@ -10,7 +10,7 @@ import numpy as np
 from hpcluster.clubs.sample import N_BINS, Sample
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.base import hashing
-from hpcluster.shard.shard import Block
+from hpcluster.shard.block import Block
 
 _MOST_LEVELS = 4096  # an axis with more distinct values is continuous
 _HASHED = 4096  # points whose hashes show how many are repeats
@@ -90,9 +90,9 @@ def smoothed(sample: Sample, frame: Frame) -> Sample:
         return sample
     draw = sample.draw.where(inside)
     for axis in np.flatnonzero(frame.grain):
-        key = stream_key(sample.parent.options.seed, "clubs jitter", int(axis))
+        key = stream_key(sample.seed, "clubs jitter", int(axis))
         draw.points[:, axis] += (hashing.uniforms_at(key, draw.numbers) - 0.5) * frame.grain[axis]
-    return Sample(draw, sample.parent, distinct)
+    return Sample(draw, sample.parent, sample.seed, distinct)
 
 
 def _grain(sample: Sample) -> tuple[np.ndarray, bool]:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcluster.clubs.mixture import Mixture
-from hpcluster.clubs.records import restore
-from hpcluster.clubs.sample import Draw, draw_of, pick
+from hpcluster.clubs.sample import Draw, draw_of
 from hpcluster.clubs.space import Space
 from hpcluster.core.randomness import stream_key
 from hpcluster.exact import Bins
 from hpcluster.kernels.clubs import rows as clubs_rows
-from hpcluster.model import Model
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import pick
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, densify
 
 _BATCH_VALUES = 1 << 16  # a batch and its points stay in the cache
@@ -44,31 +45,31 @@ def points_in(block: Block, space: Space) -> Iterator[tuple[slice, np.ndarray, n
         yield slice(start, stop), dense, space.points_of(dense, scratch[: stop - start])
 
 
-def label_rows(shard: Shard, model: Model, scores: bool = False) -> None:
-    """Collective. Set every `block.labels` by a fitted model; -1 is an outlier.
+@dataclass
+class ClubsModel:
+    """What labels new rows."""
 
-    With `scores`, each row's outlier score is left in `block.state("score", np.float64)`: the log
-    of the noise's density over the best cluster's, which is positive for an outlier.
-    """
-    shard.map(block_labeler(model, scores))
+    space: Space
+    mixture: Mixture
 
+    def label(self, block: Block) -> np.ndarray:
+        """Set the block's labels, with -1 for an outlier, and return the rows' outlier scores.
 
-def block_labeler(model: Model, scores: bool) -> Callable[[Block], None]:
-    """What `label_rows` does to each block."""
-    space = restore(Space, model.arrays, "clubs/space/")
-    mixture = restore(Mixture, model.arrays, "clubs/mixture/")
-
-    def visit(block: Block) -> None:
-        for places, _, points in points_in(block, space):
-            block.labels[places], found = mixture.label(points)
-            if scores:
-                block.state("score", np.float64)[places] = found
-
-    return visit
+        A score is the log of the noise's density over the best cluster's.
+        """
+        labels, scores = block.labels, np.empty(block.n_rows)
+        for places, _, points in points_in(block, self.space):
+            labels[places], scores[places] = self.mixture.label(points)
+        return scores
 
 
 def label_and_tally(
-    shard: Shard, space: Space, mixture: Mixture, guesses: np.ndarray, outlier_rate: float = 0.0
+    shard: Shard,
+    space: Space,
+    mixture: Mixture,
+    guesses: np.ndarray,
+    seed: int,
+    outlier_rate: float = 0.0,
 ) -> Tally:
     """Collective. Label every row, sum up the clusters and sample the odd rows, in one pass.
 
@@ -78,7 +79,7 @@ def label_and_tally(
     row_format, weight_format = shard.survey.row_format(), shard.survey.weight_format()
     layout = [row_format.zeros(k, d), weight_format.zeros(k, 1), Bins.zeros(), np.zeros(k)]
     ends = np.cumsum([part.size for part in layout])
-    key = stream_key(shard.options.seed, "clubs outliers")
+    key = stream_key(seed, "clubs outliers")
     drawn: list[Draw] = []
 
     def parts_of(flat: np.ndarray) -> list[np.ndarray]:

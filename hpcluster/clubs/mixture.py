@@ -12,7 +12,8 @@ import numpy as np
 
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices, diagonals
 from hpcluster.kernels.clubs import assign as clubs_assign
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 REACH = 6.0  # a piece whose log density is further below the highest gets no share
 _EXPECTED = 0.9997  # of a Gaussian's rows; the farther ones are odd

@@ -9,13 +9,14 @@ import numpy as np
 from hpcluster.clubs.frame import find_frame
 from hpcluster.clubs.labeling import points_in
 from hpcluster.clubs.mixture import Mixture, assign, chi_squared_quantile
-from hpcluster.clubs.paper_divide import Rows, calinski_harabasz, divide
+from hpcluster.clubs.paper_divide import BOX, Rows, calinski_harabasz, divide
 from hpcluster.clubs.pieces import Pieces, diagonal_matrices
 from hpcluster.clubs.progress import Progress
 from hpcluster.clubs.sample import Draw, Sample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import MERGED, History
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 _COVERED = 0.999  # of a Gaussian, by its ellipsoid
 _CORE = 0.2  # of each of a block's widths
@@ -38,7 +39,7 @@ class PaperRules:
         leaves, blocks = progress.pieces, progress.blocks
         widths = (blocks.high - blocks.low)[leaves.numbers]
         cores = self._core_counts(progress, widths * _CORE / 2)
-        self.shard.drop_state("block")
+        self.shard.drop_state(BOX)
         noise = self.group.on_root(lambda: _noise_blocks(leaves.counts, widths, cores))
         progress = progress.dropping(noise)
 

@@ -20,8 +20,10 @@ from hpcluster.clubs.pieces import Pieces
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import Blocks
 from hpcluster.kernels.clubs import blocks as clubs_blocks
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block, Key
+from hpcluster.shard.shard import Shard
 
+BOX = Key("box of a row", np.int16)  # the deepest that it is known to lie in
 N_CELLS = 2000  # on each axis
 _MOST_BLOCKS = 4096
 _MARGINAL_BYTES = 16 << 20  # for each thread, in one pass
@@ -51,7 +53,7 @@ class Rows:
         while len(wanted):
             above[wanted] = True
             wanted = blocks.parent[wanted[wanted > 0]]
-        reached = block.state("block", np.int16)
+        reached = block.state(BOX)
         needed, rows = np.flatnonzero(above.take(reached)), block.rows
         size = batch_rows(block)
         for start in range(0, len(needed), size):

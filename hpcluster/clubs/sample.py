@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.kernels.base import hashing
 from hpcluster.kernels.clubs import blocks as clubs_blocks
-from hpcluster.options import Options
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 UNIT = 2.0**24  # a weight of 1, in integer sums
 N_BINS = 128
-_UNLIMITED = 1 << 60
 
 
 class Draw(NamedTuple):
@@ -35,12 +33,6 @@ class Draw(NamedTuple):
         return Draw(*(values[chosen] for values in self))
 
 
-def pick(block: Block, key: int, rate: float, places: np.ndarray) -> np.ndarray:
-    """Those of these places in `block` that a sample takes. A zero weight is never taken."""
-    places = places[hashing.uniforms_at(key, block.first + places) < rate]
-    return places[block.weights[places] > 0] if len(block.weights) else places
-
-
 def draw_of(block: Block, places: np.ndarray, points: np.ndarray) -> Draw:
     weights = block.weights[places] if len(block.weights) else np.ones(len(places))
     return Draw(points, weights, block.first + places)
@@ -53,8 +45,8 @@ class Sample:
     share that is `distinct`, which is what tests of significance need. `mass` undoes the scaling.
     """
 
-    def __init__(self, draw: Draw, parent: Shard, distinct: float = 1.0) -> None:
-        self.draw, self.parent, self.group = draw, parent, parent.group
+    def __init__(self, draw: Draw, parent: Shard, seed: int, distinct: float = 1.0) -> None:
+        self.draw, self.parent, self.group, self.seed = draw, parent, parent.group, seed
         self.width = draw.points.shape[1]
         sizes = self.group.gather_all((len(draw.weights), draw.weights.max(initial=0.0)))
         self.n_points = sum(size for size, _ in sizes)
@@ -66,8 +58,7 @@ class Sample:
         self.mass, self.total = largest / factor, total * factor
         self._first = sum(size for size, _ in sizes[: self.group.rank])
         source = ArraySource(draw.points, relative * (factor * UNIT), self._first, self.n_points)
-        options = Options(n_threads=parent.n_threads, memory=_UNLIMITED)
-        self.shard = Shard(source, self.group, options)
+        self.shard = parent.derived(source)
 
     def places_of(self, block: Block) -> slice:
         """Where a block of `shard` lies in `draw`."""

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcluster.clubs.frame import fence
-from hpcluster.clubs.sample import Sample, pick
+from hpcluster.clubs.sample import Sample
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.clubs import rows as clubs_rows
-from hpcluster.shard.shard import Block
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import pick
 from hpcluster.source import Csr, Rows, densify
 
 MOST_AXES = 32
@@ -63,7 +64,9 @@ class Space:
 
     def sample_of(self, rows: Sample) -> Sample:
         """Collective."""
-        return Sample(rows.draw._replace(points=self.points_of(rows.draw.points)), rows.parent)
+        return Sample(
+            rows.draw._replace(points=self.points_of(rows.draw.points)), rows.parent, rows.seed
+        )
 
     def rows_near(self, points: np.ndarray) -> np.ndarray:
         """Rows that map to about these points."""
@@ -111,7 +114,7 @@ def _grid_products(
     """Collective. Σ g gᵀ for g = (the point on an integer grid, 1): exact, and so order-free."""
     low, high = low[columns], high[columns]
     middle, scale = (low + high) / 2, _STEPS / np.maximum(high - low, 1e-300)
-    key = stream_key(rows.parent.options.seed, "clubs axes")
+    key = stream_key(rows.seed, "clubs axes")
 
     def add(block: Block, sums: np.ndarray) -> None:
         places = pick(block, key, share, np.arange(block.n_rows))

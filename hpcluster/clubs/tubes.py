@@ -14,7 +14,7 @@ import numpy as np
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.sample import UNIT, Sample
 from hpcluster.kernels.clubs import assign as clubs_assign
-from hpcluster.shard.shard import Block
+from hpcluster.shard.block import Block
 
 STOPS = np.linspace(0, 1, 17)  # along a line
 _N_BINS = 64

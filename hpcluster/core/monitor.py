@@ -11,6 +11,7 @@ from typing import Any
 
 # Replicated arrays, numbers and strings by name: what a checkpoint can hold.
 State = dict[str, Any]
+_REVISION = "revision of the step"
 SHARED_BYTES = 1 << 24  # a journal does not copy a larger array, so never change one once kept
 
 
@@ -22,6 +23,9 @@ class Listener:
 
     def advance(self, task: str, done: float, total: float) -> None:
         """How far a long task has come."""
+
+    def expect_iterations(self, most: int) -> None:
+        """Lloyd is about to iterate."""
 
     def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
         """One Lloyd iteration on the full data."""
@@ -47,6 +51,9 @@ class Journal:
     def forget(self, prefix: str) -> None:
         """Drop the keys that start with `prefix`, once a later state has replaced them."""
 
+    def discard(self, key: str) -> None:
+        """Drop a state that an earlier version kept and this one cannot use, and say so."""
+
 
 class Monitor:
     """A run's listener, journal and seconds by phase."""
@@ -56,6 +63,12 @@ class Monitor:
         self.journal = journal or Journal()
         self.seconds: dict[str, float] = defaultdict(float)
         self._phase = "working"
+
+    def with_journal(self, journal: Journal | None) -> Monitor:
+        """A monitor with this one's listener and seconds."""
+        monitor = Monitor(self.listener, journal)
+        monitor.seconds = self.seconds
+        return monitor
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -72,14 +85,31 @@ class Monitor:
         task, taken = f"{self._phase} pass", itertools.count()
         return lambda: self.listener.advance(task, next(taken), n_blocks)
 
-    def step(self, key: str, compute: Callable[[], State]) -> State:
+    def recall(self, key: str, revision: int = 1) -> State | None:
+        """What an earlier run kept under `key`, unless that was another revision of the step.
+
+        Raise a step's revision whenever its state changes its names or its meaning.
+        """
+        state = self.journal.recall(key)
+        if state is None:
+            return None
+        if state.get(_REVISION, 1) != revision:
+            self.journal.discard(key)
+            return None
+        return {name: value for name, value in state.items() if name != _REVISION}
+
+    def keep(self, key: str, state: State, revision: int = 1) -> None:
+        """Collective. See `Journal.keep`."""
+        self.journal.keep(key, state if revision == 1 else state | {_REVISION: revision})
+
+    def step(self, key: str, compute: Callable[[], State], revision: int = 1) -> State:
         """Collective. The result of a step, computed unless an earlier run finished it.
 
         Later steps must not rely on per-row state that `compute` leaves behind.
         """
-        state = self.journal.recall(key)
+        state = self.recall(key, revision)
         if state is None:
             state = compute()
             self.journal.forget(key + "/")
-            self.journal.keep(key, state)
+            self.keep(key, state, revision)
         return state

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # MPI counts are 32-bit, and its reductions allocate as much again as they are given.
 _PIECE_BYTES = 1 << 24
+_AGREED = "raised_on_all_ranks"  # an attribute of an exception
 
 
 def usable_cores(process: int = 0) -> set[int]:
@@ -89,6 +90,24 @@ class Group:
         sleep, and so leave their cores to the threads of one that has much to do.
         """
         yield
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """A section in which parts of this group make collective calls of their own.
+
+        A failure that a part has agreed on, in its `together`, is raised on all ranks. Any other
+        is raised at once, since the rest of its part may be waiting for this rank.
+        """
+        agreed = None
+        try:
+            yield
+        except Exception as failure:
+            if not getattr(failure, _AGREED, False):
+                raise
+            agreed = failure
+        with self.together():
+            if agreed is not None:
+                raise agreed
 
     def on_root(self, decide: Callable[[], T], patient: bool = False) -> T:
         """Rank 0 decides; all get its result or its exception."""
@@ -195,7 +214,9 @@ class MpiGroup(Group):
         shared = failure
         if failure is not None and not isinstance(failure, InputError | Stopped | MemoryError):
             shared = RankError(f"rank {self.rank} failed:\n" + _traceback_of(failure))
-        raise self.broadcast(shared, first) from failure  # type: ignore[misc]
+        shared = self.broadcast(shared, first)
+        setattr(shared, _AGREED, True)
+        raise shared from failure  # type: ignore[misc]
 
     def _least(self, value: int, sleep: bool) -> int:
         """Each rank decides for itself whether to sleep while it waits."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from hpcluster.core.errors import InputError
 from hpcluster.estimators.clubs import CLUBS
 from hpcluster.estimators.kmeans import KMeans
 from hpcluster.estimators.pic import PowerIterationClustering
@@ -17,6 +18,7 @@ def load(path: Path | str, *, labels: bool = True) -> KMeans | CLUBS | PowerIter
 
     with open_result(path) as file:
         algorithm = file.attrs["algorithm"]
-    if algorithm == "clubs":
-        return CLUBS.load(path, labels=labels)
-    return (PowerIterationClustering if algorithm == "pic" else KMeans).load(path, labels=labels)
+    for kind in KMeans, CLUBS, PowerIterationClustering:
+        if kind._algorithm == algorithm:
+            return kind.load(path, labels=labels)
+    raise InputError(f"{path} is a result of {algorithm}, for which there is no estimator")

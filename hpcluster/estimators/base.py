@@ -1,4 +1,4 @@
-"""What the estimators share: fitting on a shard, labelling, saving and loading."""
+"""What the estimators share. The pipeline does the fitting and the labelling."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
@@ -19,18 +19,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hpcluster import labeling
+from hpcluster import pipeline
+from hpcluster.algorithms import ALGORITHMS
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.core.parallel import Group, MpiGroup
 from hpcluster.core.progress import Printer
+from hpcluster.estimators import persistence
 from hpcluster.estimators.arrays import as_rows, as_source, as_weights
-from hpcluster.model import Model
-from hpcluster.options import Options
-from hpcluster.preparation.preparer import Scaling
-from hpcluster.result import Result, describe_fit
-from hpcluster.sample import draw_sample
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.model import Shortfall
+from hpcluster.options.preparation import PreparationOptions
+from hpcluster.options.resources import Resources
+from hpcluster.result import Result
+from hpcluster.shard.stratified import draw_sample
 from hpcluster.source import Rows, Source
 
 if TYPE_CHECKING:
@@ -38,11 +39,10 @@ if TYPE_CHECKING:
 
 Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 Seed: TypeAlias = int | np.random.RandomState | None
-_OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(Options))
 
 
 class Clusterer(ClusterMixin, BaseEstimator):
-    """A subclass gives its parameters and `_fit`. One named as a field of `Options` sets it."""
+    """A subclass names its algorithm and its parameters. One named like an option sets it."""
 
     _algorithm: ClassVar[str]
     random_state: Seed
@@ -58,20 +58,16 @@ class Clusterer(ClusterMixin, BaseEstimator):
     n_iter_: int
     n_features_in_: int
 
-    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
-        """Collective. Leaves the labels in the shard's blocks."""
-        raise NotImplementedError
-
-    def _source(self, source: Source, group: Group, options: Options) -> Source:
-        """Collective. What is clustered."""
-        return source
-
     def _options(self) -> dict[str, Any]:
-        given = {name: it for name, it in vars(self).items() if name in _OPTION_NAMES}
+        """The parameters, as the options are named and typed."""
         seed = self.random_state
         if not isinstance(seed, int | Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        return given | {"seed": int(seed)}  # type: ignore[arg-type]
+        return vars(self) | {"seed": int(seed)}  # type: ignore[arg-type]
+
+    def _with_rows(self, settings: pipeline.Settings, rows: Rows) -> pipeline.Settings:
+        """Add what depends on this rank's rows, and so cannot come from rank 0."""
+        return settings
 
     def fit(self, X: Matrix, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of X, an (n, d) array, frame or sparse matrix. `y` is ignored.
@@ -79,21 +75,23 @@ class Clusterer(ClusterMixin, BaseEstimator):
         Collective with `comm`: each rank passes its own rows, and rank 0's parameters hold.
         """
         self.__dict__.pop("_result", None)
+        algorithm = ALGORITHMS[self._algorithm]
+        kinds: Any = algorithm.options_class, PreparationOptions, Resources
         with self._group() as group:
             with _failing_together(group):
                 rows = as_rows(self, X, reset=True)
                 weights = as_weights(sample_weight, rows.shape[0])
-                options = Options(**self._options())
-            options = group.broadcast(options)
+                given = self._options()
+                settings = pipeline.Settings(*(kind(**kind.among(given)) for kind in kinds))
+            settings = self._with_rows(group.broadcast(settings), rows)
             speaks = self.verbose and group.rank == 0
             monitor = Monitor(Printer(sys.stdout) if speaks else Listener())
-            with monitor.phase("reading"):
-                source = self._source(as_source(rows, weights, group), group, options)
-                shard = Shard(source, group, options)
-            model = self._fit(shard, rows, monitor)
-            self.labels_ = per_row(shard, lambda block: block.labels)
-            self._n_threads = shard.n_threads if group.size > 1 else None
-            self._adopt(describe_fit(shard, model, monitor))
+            source = as_source(rows, weights, group)
+            with pipeline.fit(algorithm, source, settings, group, monitor, _warn) as labelled:
+                self.labels_ = labelled.labels()
+                self._n_threads = labelled.shard.n_threads if group.size > 1 else None
+                self._first_row = source.own_rows.start if source.own_rows else None
+                self._adopt(labelled.result())
         return self
 
     def fit_predict(
@@ -104,30 +102,32 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def predict(self, X: Matrix) -> NDArray[np.int32]:
         """The (n,) labels of any rows: -1 for an outlier or a skipped row. Never collective."""
-        shard = self._shard(X)
-        labeling.assign_with(shard, self._model())
-        return per_row(shard, lambda block: block.labels)
+        with self._apply(X, tally=False) as labelled:
+            return labelled.labels()
 
     def save(self, path: Path | str, X: Matrix | None = None, *, overwrite: bool = False) -> None:
         """Write a result file, for `load` and for the commands. Collective with `comm`.
 
         Given the training rows X, it also keeps the sample of them that a report shows.
         """
+        from hpcluster.store.outputs.names import check_name_for_labels
         from hpcluster.store.outputs.output import Output
         from hpcluster.store.outputs.result_writer import write_labels
 
         check_is_fitted(self, "labels_")
-        about = self._result.about
+        result = self._fitted()
+        about = result.about
         if hasattr(self, "feature_names_in_"):
             about = dataclasses.replace(about, columns=list(self.feature_names_in_))
-        result = dataclasses.replace(self._result, model=self._model(), about=about)
+        result = dataclasses.replace(result, about=about)
         result.command = result.command or f"hpcluster.{self!r}.fit(X)"
         with self._group() as group:
             output = Output(path, group, overwrite)
+            group.on_root(lambda: check_name_for_labels(output.path))
+            self._check_labels_are_whole(group)
             if X is not None:
-                shard = self._shard(X, group=group)
-                sizes = labeling.label_with(shard, result.model).sizes
-                result.sample = draw_sample(shard, sizes)
+                with self._apply(X, group=group) as labelled:
+                    result.sample = draw_sample(labelled.shard, labelled.model.sizes, result.seed)
             write_labels(output, result, self.labels_)
 
     @classmethod
@@ -161,23 +161,41 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self.n_clusters_, self.inertia_ = len(model.centers), model.inertia
         self.n_iter_ = model.n_iter
 
-    def _model(self) -> Model:
-        return self._result.model
-
-    def _shard(
-        self, X: Matrix, sample_weight: ArrayLike | None = None, group: Group | None = None
-    ) -> Shard:
-        """New rows, prepared as the training rows were. Collective only if given a group."""
+    def _fitted(self) -> Result:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        group, result = group or Group(), self._result
+        return self._result
+
+    def _new_rows(
+        self, X: Matrix, sample_weight: ArrayLike | None = None, group: Group | None = None
+    ) -> tuple[Result, Source, Resources, Group]:
+        """What the pipeline needs to apply this fit to X. Collective only if given a group."""
+        group = group or Group()
         with _failing_together(group):
-            rows = as_rows(self, X, reset=False)
+            result, rows = self._fitted(), as_rows(self, X, reset=False)
             weights = as_weights(sample_weight, rows.shape[0])
-        kept = labeling.options_for(result.model, result.options)
-        options = Options(**kept, n_threads=self.n_threads or self._n_threads)
-        scaling = None if result.scaling is None else Scaling(*result.scaling)
-        return Shard(as_source(rows, weights, group), group, options, scaling)
+        resources = Resources(n_threads=self.n_threads or self._n_threads)
+        return result, as_source(rows, weights, group), resources, group
+
+    def _apply(
+        self,
+        X: Matrix,
+        sample_weight: ArrayLike | None = None,
+        group: Group | None = None,
+        **how: Any,
+    ) -> pipeline.Labelled:
+        return pipeline.apply(*self._new_rows(X, sample_weight, group), **how)
+
+    def _check_labels_are_whole(self, group: Group) -> None:
+        """Collective. A rank of a `comm=` fit holds only the labels of its own rows."""
+        parts = group.gather_all((getattr(self, "_first_row", None), len(self.labels_)))
+        starts = np.cumsum([0, *(count for _, count in parts)])
+        in_order = all(first in (None, at) for (first, _), at in zip(parts, starts, strict=False))
+        if starts[-1] != self._result.n_samples or not in_order:
+            raise InputError(
+                f"these ranks hold {starts[-1]:,} of the fit's {self._result.n_samples:,} labels, "
+                "or hold them in another order; set comm to the ranks that fitted, and save on all"
+            )
 
     @contextmanager
     def _group(self) -> Iterator[Group]:
@@ -201,35 +219,38 @@ class Clusterer(ClusterMixin, BaseEstimator):
     # A communicator belongs to this process: copies share it, and a pickle leaves it out.
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"comm": None}
+        return persistence.pickled(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(persistence.unpickled(type(self), state))
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = copy.copy(self)
-        twin.__dict__.update(copy.deepcopy(vars(twin), memo), comm=self.comm)
+        twin.__dict__.update(copy.deepcopy(vars(self) | {"comm": None}, memo), comm=self.comm)
         return twin
 
     def __sklearn_clone__(self) -> Self:
-        twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
+        alone = copy.copy(self)
+        alone.comm = None
+        twin = BaseEstimator.__sklearn_clone__(alone)
         twin.comm = self.comm
         return twin
 
 
-def warn_of_fewer_clusters(found: int, asked: int) -> None:
+def _warn(shortfall: Shortfall) -> None:
     """Where a command refuses, an estimator goes on, as scikit-learn's do."""
+    found, asked = shortfall.n_found, shortfall.n_asked
     warnings.warn(
         f"Number of distinct clusters ({found}) found smaller than n_clusters ({asked}). "
         "Possibly due to duplicate points in X.",
         ConvergenceWarning,
         stacklevel=4,
     )
-
-
-def per_row(shard: Shard, values: Callable[[Block], np.ndarray], fill: float = -1) -> Any:
-    """A value for each of this rank's rows, with `fill` for those that were skipped."""
-    parts = shard.map(lambda block: block.in_source_order(values(block), fill))
-    if not parts:
-        return np.empty(0, np.int32 if fill == -1 else np.float64)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 @contextmanager

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcluster import labeling
-from hpcluster.core.monitor import Monitor
-from hpcluster.estimators.base import Clusterer, Matrix, Seed, per_row
-from hpcluster.model import Model
-from hpcluster.shard.shard import Shard
-from hpcluster.source import Rows
+from hpcluster.estimators.base import Clusterer, Matrix, Seed
+from hpcluster.estimators.persistence import public
 
 
+@public
 class CLUBS(Clusterer):
     """CLUBS‖: find the clusters, their number and the outliers, with no parameter.
 
@@ -51,13 +48,7 @@ class CLUBS(Clusterer):
         self.rules, self.scale, self.missing, self.verbose = rules, scale, missing, verbose
         self.random_state, self.n_threads, self.comm = random_state, n_threads, comm
 
-    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
-        from hpcluster.clubs.fit import fit_clubs
-
-        return fit_clubs(shard, shard.options, monitor)
-
     def outlier_scores(self, X: Matrix) -> NDArray[np.float64]:
         """The (n,) scores of any rows: positive for an outlier, and NaN for a skipped row."""
-        shard = self._shard(X)
-        labeling.label_with(shard, self._model(), scores=True)
-        return per_row(shard, lambda block: block.state(labeling.SCORE, np.float64), np.nan)
+        with self._apply(X, scores=True) as labelled:
+            return labelled.scores()

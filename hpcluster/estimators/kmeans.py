@@ -12,24 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 
-from hpcluster import labeling
+from hpcluster import pipeline
 from hpcluster.core.errors import InputError
-from hpcluster.core.monitor import Monitor
-from hpcluster.estimators.base import Clusterer, Matrix, Seed, warn_of_fewer_clusters
+from hpcluster.estimators.base import Clusterer, Matrix, Seed
+from hpcluster.estimators.persistence import public
 from hpcluster.kernels.search.table import fill_distances, in_strips
-from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
-from hpcluster.kmeans.nearest import all_distances, assign_rows
-from hpcluster.metrics import METRICS
-from hpcluster.model import Model
-from hpcluster.options import cluster_options
-from hpcluster.report.profiles import as_matrix
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.result import Result
-from hpcluster.shard.shard import Block, Shard
-from hpcluster.source import Rows
+from hpcluster.shard.block import Block
+from hpcluster.source import Rows, as_matrix
 
 _AUTO_STARTS = 10  # scikit-learn's, where the starts are blind
 
 
+@public
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     """Exact k-means, seeded by k-means‖, on one machine or on the ranks of a communicator.
 
@@ -117,7 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             raise InputError(f"algorithm={self.algorithm!r} is unknown; choose lloyd or elkan")
         init, n_init = self.init, self.n_init
         if callable(init):
-            init = "random"  # until `_fit` calls it
+            init = "random"  # until `_with_rows`
         elif not isinstance(init, str):
             init = _as_centers(init)
             if n_init not in ("auto", 1):
@@ -125,27 +122,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
         if n_init == "auto":
             n_init = _AUTO_STARTS if isinstance(init, str) and init == "random" else 1
-        counts = cluster_options(self.n_clusters)
-        if "counts" in counts and callable(self.init):
-            raise InputError("a callable init needs one n_clusters; give a count")
-        return super()._options() | counts | {"init": init, "n_init": n_init}
+        return super()._options() | {"init": init, "n_init": n_init}
 
-    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
+    def _with_rows(self, settings: pipeline.Settings, rows: Rows) -> pipeline.Settings:
         if not callable(init := self.init):
-            return _fit_from(shard.options.init, shard, monitor)
-        k, random = shard.options.n_clusters, check_random_state(shard.options.seed % 2**32)
-        starts = (
-            shard.group.on_root(lambda: _as_centers(init(as_matrix(rows), k, random_state=random)))
-            for _ in range(shard.options.n_init)
-        )
-        best = min((_fit_from(it, shard, monitor) for it in starts), key=lambda it: it.inertia)
-        assign_rows(shard, best.centers, best.metric)
-        return best
+            return settings
+        options: Any = settings.options
+        random = check_random_state(options.seed % 2**32)
+
+        def draw() -> np.ndarray:
+            return _as_centers(init(as_matrix(rows), options.n_clusters, random_state=random))
+
+        return settings._replace(options=dataclasses.replace(options, init=draw))
 
     def _adopt(self, result: Result) -> None:
         super()._adopt(result)
-        arrays, attributes = result.model.arrays, result.model.attributes
-        table = {it.partition("/")[2]: arrays[it] for it in arrays if it.startswith("selection/")}
+        table, attributes = result.model.arrays_under("selection/"), result.model.attributes
         for name in "selection_", "has_structure_":
             self.__dict__.pop(name, None)
         if table:
@@ -153,32 +145,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         if "has_structure" in attributes:
             self.has_structure_ = bool(attributes["has_structure"])
 
-    def _model(self) -> Model:
+    def _fitted(self) -> Result:
         """Follows `cluster_centers_`, which scikit-learn programs sometimes reorder or replace."""
-        result, centers = self._result, np.ascontiguousarray(self.cluster_centers_, np.float64)
+        result, centers = super()._fitted(), np.array(self.cluster_centers_, np.float64, order="C")
         if np.array_equal(centers, result.centers):
-            return result.model
+            return result
         if centers.shape[1:] != (self.n_features_in_,) or not len(centers):
             raise InputError(f"cluster_centers_ must have {self.n_features_in_} columns")
         if result.scaling is not None:
             centers = (centers - result.scaling[0]) / result.scaling[1]
-        return dataclasses.replace(result.model, centers=centers)
+        return dataclasses.replace(result, model=dataclasses.replace(result.model, centers=centers))
 
     def transform(self, X: Matrix) -> NDArray[np.floating]:
         """The (n, k) distances from each row to each centre; NaN for a skipped row."""
-        shard, model = self._shard(X), self._model()
+        given = self._new_rows(X)
+        shard, model = pipeline.open_rows(*given), given[0].model
         dtype = np.float32 if shard.source.dtype == np.float32 else np.float64
         distances = np.empty((shard.source.n_samples, len(model.centers)), dtype)
-
-        strips = (
-            in_strips(model.centers) if model.metric == "euclidean" and not shard.sparse else None
-        )
+        metric = METRICS[model.metric]
+        costs_at = Costs(model.centers, metric)
+        strips = in_strips(model.centers) if metric is EUCLIDEAN and not shard.sparse else None
 
         def fill(block: Block) -> None:
             part = distances[block.span.start : block.span.stop]
             if strips is not None and block.kept is None:
                 return fill_distances(block.rows, strips, part)
-            found = all_distances(block.rows, model.centers, METRICS[model.metric])
+            found = metric.distances(costs_at.all(block.rows))
             part[:] = block.in_source_order(found, np.nan)
 
         shard.map(fill)
@@ -192,8 +184,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def score(self, X: Matrix, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of X. Collective with `comm`, and then over the rows of all ranks."""
-        with self._group() as group:
-            return -labeling.label_with(self._shard(X, sample_weight, group), self._model()).inertia
+        with self._group() as group, self._apply(X, sample_weight, group) as labelled:
+            return -labelled.model.inertia
 
     @property
     def _n_features_out(self) -> int:
@@ -210,20 +202,3 @@ def _as_centers(given: Any) -> np.ndarray:
     if type(given) is np.ndarray and given.dtype.kind == "f":  # the fit checks shape and values
         return given.astype(np.float64, order="C")
     return check_array(given, dtype=np.float64, order="C", copy=True, input_name="init")
-
-
-def _fit_from(init: Any, shard: Shard, monitor: Monitor) -> Model:
-    options = shard.options
-    if not isinstance(init, str):
-        if shard.scaling is not None and init.shape[1:] == (shard.n_features,):
-            init = shard.scaling.apply(init)
-        options = dataclasses.replace(options, init=init)
-    try:
-        if options.counts:
-            from hpcluster.selection.fit import fit_chosen
-
-            return fit_chosen(shard, options, monitor)
-        return fit_kmeans(shard, options, monitor)
-    except TooFewDistinctRows as shortfall:
-        warn_of_fewer_clusters(shortfall.n_distinct, len(shortfall.model.centers))
-        return shortfall.model

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from hpcluster.core.errors import InputError
-from hpcluster.core.monitor import Monitor
-from hpcluster.core.parallel import Group
-from hpcluster.estimators.base import Clusterer, Seed, warn_of_fewer_clusters
-from hpcluster.model import Model
-from hpcluster.options import POWER_STEPS, Options
-from hpcluster.shard.shard import Shard
-from hpcluster.source import Rows, Source
+from hpcluster.estimators.base import Clusterer, Seed
+from hpcluster.estimators.persistence import public
+from hpcluster.pic.options import POWER_STEPS
 
 
+@public
 class PowerIterationClustering(Clusterer):
     """Clusters of any shape, from the slow modes of a random walk (Lin and Cohen, 2010).
 
@@ -64,25 +60,10 @@ class PowerIterationClustering(Clusterer):
         self.verbose, self.random_state = verbose, random_state
         self.n_threads, self.comm = n_threads, comm
 
-    def _source(self, source: Source, group: Group, options: Options) -> Source:
-        from hpcluster.pic.fit import check_options
-        from hpcluster.pic.graph import as_graph
-
-        check_options(options)
-        if options.affinity == "edges":
+    def _options(self) -> dict[str, Any]:
+        if self.affinity == "edges":
             raise InputError("give the edges as a sparse matrix, with affinity='precomputed'")
-        return source if options.affinity == "landmarks" else as_graph(source, group, "precomputed")
-
-    def _fit(self, shard: Shard, rows: Rows, monitor: Monitor) -> Model:
-        from hpcluster.pic.fit import TooFewNodes, fit_pic
-
-        try:
-            return fit_pic(shard, shard.options, monitor)
-        except TooFewNodes as shortfall:
-            if not (count := shortfall.n_nodes):
-                raise
-            warn_of_fewer_clusters(count, shard.options.n_clusters)
-            return fit_pic(shard, dataclasses.replace(shard.options, n_clusters=count), monitor)
+        return super()._options()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,34 +8,25 @@ import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor, State
-from hpcluster.kmeans.divided import open_lloyd
-from hpcluster.kmeans.nearest import assign_rows
+from hpcluster.kmeans.lloyd import Lloyd
+from hpcluster.kmeans.nearest import nearest_labeler
+from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.seeding.start import seed_centers
-from hpcluster.kmeans.update.rules import check_combination
-from hpcluster.model import Model
-from hpcluster.options import Options
+from hpcluster.kmeans.split.choice import open_split
+from hpcluster.metrics import METRICS
+from hpcluster.model import Model, Shortfall
 from hpcluster.preparation.preparer import LARGEST_VALUE
 from hpcluster.shard.shard import Shard
-
-
-class TooFewDistinctRows(InputError):
-    """Some clusters cannot have rows. `model` is the fit with those left empty."""
-
-    def __init__(self, model: Model, name: str, n_distinct: int) -> None:
-        super().__init__(
-            f"{name} has only {n_distinct} distinct rows, fewer than the {len(model.centers)} "
-            f"clusters asked for; choose at most {n_distinct}"
-        )
-        self.model, self.n_distinct = model, n_distinct
+from hpcluster.source import Source
 
 
 def fit_kmeans(
-    shard: Shard, options: Options, monitor: Monitor | None = None, name: str = "kmeans"
+    shard: Shard, options: KMeansOptions, monitor: Monitor | None = None, name: str = "kmeans"
 ) -> Model:
     """Collective. Leaves each row's label in its block. Checkpoint keys begin with `name`."""
     monitor = monitor or Monitor()
     _check(shard, options)
-    n_starts = options.n_init if isinstance(options.init, str) else 1
+    n_starts = 1 if options.has_given_centers else options.n_init
     best: State = {}
     labelled: list[int] = []  # the starts that this run has labelled the rows for
 
@@ -53,7 +44,7 @@ def fit_kmeans(
             best, best_start = result, start
     if labelled[-1:] != [best_start]:
         with monitor.phase("iterating"):
-            assign_rows(shard, best["centers"], options.metric)
+            shard.map(nearest_labeler(shard, best["centers"], METRICS[options.metric]))
     model = Model(
         "kmeans",
         best["centers"],
@@ -66,13 +57,26 @@ def fit_kmeans(
     )
     if period := int(best["period"]):
         model.notes.append(f"stopped in a cycle: the centres repeat every {period} iterations")
-    if best["n_filled"] < options.n_clusters:
-        raise TooFewDistinctRows(model, shard.source.about.name, int(best["n_filled"]))
+    if (n_filled := int(best["n_filled"])) < options.n_clusters:
+        finding = f"{shard.source.about.name} has only {n_filled} distinct rows"
+        raise Shortfall(finding, n_filled, options.n_clusters, lambda: model)
     return model
 
 
-def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, name: str) -> State:
-    saved = monitor.journal.recall(f"{name}/lloyd")
+def fit_anyway(
+    shard: Shard, options: KMeansOptions, monitor: Monitor | None = None, name: str = "kmeans"
+) -> Model:
+    """Collective. As `fit_kmeans`, but clusters are left empty if the distinct rows are too few."""
+    try:
+        return fit_kmeans(shard, options, monitor, name)
+    except Shortfall as shortfall:
+        return shortfall.fit_anyway()
+
+
+def _run_start(
+    shard: Shard, options: KMeansOptions, start: int, monitor: Monitor, name: str
+) -> State:
+    saved = monitor.recall(f"{name}/lloyd")
     if saved is None:
         with monitor.phase("seeding"):
             step = f"{name}/seeding"
@@ -91,32 +95,35 @@ def _run_start(shard: Shard, options: Options, start: int, monitor: Monitor, nam
 
     def keep() -> None:
         both = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
-        state = progress() | {key: lloyd.whole(own) for key, own in both.items() if own is not None}
-        monitor.journal.keep(f"{name}/lloyd", state)
+        state = progress() | {key: split.whole(own) for key, own in both.items() if own is not None}
+        monitor.keep(f"{name}/lloyd", state)
 
-    with monitor.phase("iterating"), open_lloyd(shard, options, saved["centers"]) as lloyd:
+    with monitor.phase("iterating"), open_split(shard, options, saved["centers"]) as split:
+        lloyd = Lloyd(split, saved["centers"])
         if shifts:
             converged, visited = bool(saved["converged"]), saved["visited"]
             lloyd.resume(saved["labelled_by"], len(shifts), converged, visited)
         del saved
-        if divided := lloyd.n_parts > 1:
-            teams = shard.group.size // lloyd.n_parts
-            monitor.listener.note(f"split {teams}x{lloyd.n_parts}: the centres are divided")
+        if split.description:
+            monitor.listener.note(split.description)
+        monitor.listener.expect_iterations(options.max_iter)
         began = time.perf_counter()
         for iteration in lloyd.iterate():
             changed.append(iteration.n_changed)
             shifts.append(iteration.shift)
             monitor.listener.iteration(*iteration, time.perf_counter() - began)
-            if not divided or monitor.journal.due():  # gathering centres takes time and memory
+            if (
+                split.holds_all_centers or monitor.journal.due()
+            ):  # gathering centres takes time and memory
                 keep()
-            if not divided and not lloyd.converged:
+            if split.holds_all_centers and not lloyd.converged:
                 shard.rebalance(restart=iteration.number == 1)
             began = time.perf_counter()
         result = progress() | {"inertia": lloyd.finish(), "period": lloyd.period}
-        result["sizes"] = lloyd.whole(lloyd.means.sizes)
-        result["n_filled"] = np.count_nonzero(lloyd.whole(lloyd.means.weights))
-        del lloyd.means  # room for the whole centres
-        return result | {"centers": lloyd.whole(lloyd.centers)}
+        result["sizes"] = split.whole(split.means.sizes)
+        result["n_filled"] = np.count_nonzero(split.whole(split.means.weights))
+        del split.means  # room for the whole centres
+        return result | {"centers": split.whole(lloyd.centers)}
 
 
 def check_count(shard: Shard, k: int) -> None:
@@ -132,22 +139,27 @@ def check_count(shard: Shard, k: int) -> None:
         )
 
 
-def _check(shard: Shard, options: Options) -> None:
-    k = options.n_clusters
+def _check(shard: Shard, options: KMeansOptions) -> None:
     if 0 < shard.survey.largest < 1 / LARGEST_VALUE:
         raise InputError(
             f"no value of {shard.source.about.name} is larger than {shard.survey.largest:g}, "
             "so that squared distances would vanish; rescale it"
         )
-    check_combination(shard, options)
-    check_count(shard, k)
-    if isinstance(options.init, str):
-        return
-    given = np.asarray(options.init, np.float64)
-    if given.shape != (k, shard.n_features):
+    check_count(shard, options.n_clusters)
+
+
+def check_centers(given: np.ndarray, k: int, source: Source) -> None:
+    """Refuse starting centres that do not suit the input."""
+    if given.ndim == 2 and given.shape[1] != source.n_features:
         raise InputError(
             f"the shape of the initial centers {given.shape} does not match the number of "
-            f"clusters and features, {(k, shard.n_features)}; give one row for each cluster"
+            f"features: they have {given.shape[1]} columns, but {source.about.name} has "
+            f"{source.n_features}"
+        )
+    if given.shape != (k, source.n_features):
+        raise InputError(
+            f"the shape of the initial centers {given.shape} does not match the number of "
+            f"clusters and features, {(k, source.n_features)}; give one row for each cluster"
         )
     if not -LARGEST_VALUE <= given.min() <= given.max() <= LARGEST_VALUE:
         raise InputError("the initial centers hold NaN, infinity or a huge value; fix them")

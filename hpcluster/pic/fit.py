@@ -2,69 +2,42 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor, State
-from hpcluster.core.parallel import Group
 from hpcluster.core.randomness import stream_key
-from hpcluster.exact import Bins
 from hpcluster.kernels.sparse import graphs
-from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
-from hpcluster.kmeans.nearest import own_costs
+from hpcluster.kmeans.fit import check_count, fit_anyway
+from hpcluster.kmeans.nearest import label_and_tally
+from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.update.rules import means_of_labels
 from hpcluster.metrics import METRICS
-from hpcluster.model import Model
-from hpcluster.options import Options
+from hpcluster.model import Model, Shortfall
 from hpcluster.pic import graph
-from hpcluster.pic.labeling import block_labeler
+from hpcluster.pic.labeling import PicModel
 from hpcluster.pic.landmarks import Landmarks, link_landmarks, place_landmarks
+from hpcluster.pic.options import PicOptions
 from hpcluster.pic.power import block_width, slow_modes
-from hpcluster.preparation.preparer import to_unit_length
+from hpcluster.preparation.scaling import to_unit_length
 from hpcluster.shard.memory.limits import find_budget, size_text
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr
 
 
-class TooFewNodes(InputError):
-    def __init__(self, finding: str, n_nodes: int, k: int) -> None:
-        super().__init__(f"{finding}, fewer than the {k} clusters asked for; choose fewer")
-        self.n_nodes = n_nodes
-
-
-_MOST_CLUSTERS, _MOST_LANDMARKS = 2000, 50_000
-
-
-def check_options(options: Options) -> None:
-    if options.metric not in ("euclidean", "cosine"):
-        raise InputError(f"metric={options.metric!r} is for k-means; choose euclidean or cosine")
-    if options.affinity != "landmarks" and (options.metric, options.scale) != ("euclidean", "none"):
-        raise InputError("a metric and a scale apply to points, not to a graph; leave them out")
-    if options.n_clusters > _MOST_CLUSTERS or (options.n_landmarks or 0) > _MOST_LANDMARKS:
-        raise InputError(
-            f"power iteration takes up to {_MOST_CLUSTERS:,} clusters and {_MOST_LANDMARKS:,} "
-            "landmarks; choose fewer, or use k-means"
-        )
-    if options.n_landmarks is not None and options.n_landmarks < options.n_clusters:
-        raise InputError(
-            f"{options.n_landmarks} landmarks cannot make {options.n_clusters} clusters; "
-            "choose at least as many, and better ten times as many"
-        )
-
-
-def fit_pic(shard: Shard, options: Options, monitor: Monitor | None = None) -> Model:
+def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -> Model:
     """Collective. Leaves each row's label in its block.
 
     Unless the affinity is "landmarks", the shard's source comes from `graph.as_graph`.
     """
     monitor, k = monitor or Monitor(), options.n_clusters
-    check_options(options)
     check_count(shard, k)
     key, arrays, group = stream_key(options.seed, "pic"), {}, shard.group
     with monitor.phase("linking"):
-        if options.affinity == "landmarks":
+        if not options.takes_graph:
             marks, links = _landmark_graph(shard, options, monitor, key)
             arrays = {f"pic/{name}": values for name, values in marks._asdict().items()}
             multiply = functools.partial(graphs.multiply, links)
@@ -75,17 +48,23 @@ def fit_pic(shard: Shard, options: Options, monitor: Monitor | None = None) -> M
             degrees = multiply(np.ones((shard.n_samples, 1)))[:, 0] * graph.well_connected(shard, k)
     if (n_linked := int(np.count_nonzero(degrees))) < k:
         what = "distinct rows" if arrays else "nodes with an edge"
-        raise TooFewNodes(f"{shard.source.about.name} has only {n_linked} {what}", n_linked, k)
+        finding = f"{shard.source.about.name} has only {n_linked} {what}"
+        raise Shortfall(
+            finding,
+            n_linked,
+            k,
+            lambda: fit_pic(shard, dataclasses.replace(options, n_clusters=n_linked), monitor),
+        )
     with monitor.phase("iterating"):
         given = multiply, degrees, k, options.max_iter, key, group, monitor
         modes = monitor.step("pic/modes", lambda: slow_modes(*given))
-        votes = monitor.step(
-            "pic/votes", lambda: _votes(modes["vectors"], weights, shard, options, group)
-        )
+        votes = monitor.step("pic/votes", lambda: _votes(modes["vectors"], weights, shard, options))
     arrays |= {"pic/votes": votes["votes"], "pic/eigenvalues": modes["values"]}
     with monitor.phase("labelling"):
-        shard.map(block_labeler(shard, arrays))
-        centers, sizes, inertia = _describe(shard, options)
+        metric = METRICS[options.metric]
+        shard.map(PicModel.of(arrays, metric).labeler(shard))
+        centers = means_of_labels(shard, k, metric).centers(np.zeros((k, shard.n_features)))
+        sizes, inertia = label_and_tally(shard, centers, metric, lambda block: None)
     model = Model(
         "pic", centers, sizes, inertia, int(modes["n_iter"]), bool(modes["converged"]),
         options.metric, {"n_outliers": shard.n_samples - int(sizes.sum())}, arrays,
@@ -110,7 +89,7 @@ def _check_room(shard: Shard, k: int) -> None:
 
 
 def _landmark_graph(
-    shard: Shard, options: Options, monitor: Monitor, key: int
+    shard: Shard, options: PicOptions, monitor: Monitor, key: int
 ) -> tuple[Landmarks, Csr]:
     placed = monitor.step(
         "pic/landmarks", lambda: place_landmarks(shard, options, monitor)._asdict()
@@ -125,31 +104,14 @@ def _landmark_graph(
 
 
 def _votes(
-    vectors: np.ndarray, weights: np.ndarray | None, shard: Shard, options: Options, group: Group
+    vectors: np.ndarray, weights: np.ndarray | None, shard: Shard, options: PicOptions
 ) -> State:
     """Collective. Cluster the nodes' directions, and give each node's cosine with each centre."""
-    n, k = vectors.shape
+    (n, k), group = vectors.shape, shard.group
     mine = slice(n * group.rank // group.size, n * (group.rank + 1) // group.size)
     source = ArraySource(
         vectors[mine], weights if weights is None else weights[mine], mine.start, n
     )
-    plain = Options(k, metric="cosine", seed=options.seed, n_threads=shard.n_threads, split="rows")
-    try:
-        centers = fit_kmeans(Shard(source, group, plain), plain).centers
-    except TooFewDistinctRows as shortfall:
-        centers = shortfall.model.centers
+    plain = KMeansOptions(n_clusters=k, metric="cosine", seed=options.seed, split="rows")
+    centers = fit_anyway(shard.derived(source, unit_length=True), plain).centers
     return {"votes": np.einsum("ij,kj->ik", np.asarray(to_unit_length(vectors)), centers)}
-
-
-def _describe(shard: Shard, options: Options) -> tuple[np.ndarray, np.ndarray, float]:
-    """Collective. The clusters' centres, sizes and inertia among the input's own columns."""
-    metric = METRICS[options.metric]
-    means = means_of_labels(shard, options.n_clusters, metric)
-    centers = means.centers(np.zeros((options.n_clusters, shard.n_features)))
-
-    def add(block: Block, bins: np.ndarray) -> None:
-        costs = own_costs(block.rows, np.maximum(block.labels, 0), centers, metric)
-        Bins.add(bins, costs, block.weights, np.minimum(block.labels, 0))
-
-    cost = float(Bins.to_floats(shard.sum(Bins.zeros, add))[0])
-    return centers, means.sizes, cost * metric.inertia_per_cost

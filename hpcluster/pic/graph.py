@@ -13,8 +13,9 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
 from hpcluster.kernels.sparse import graphs
 from hpcluster.preparation.preparer import LARGEST_VALUE
+from hpcluster.shard.block import Block
 from hpcluster.shard.memory.plan import own_rows
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Source
 
 _VALUES_AT_ONCE = 1 << 22  # on all ranks

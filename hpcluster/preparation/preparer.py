@@ -1,44 +1,22 @@
-"""From the rows of a file to the rows that are clustered, and what is known of them."""
+"""Checking a block of rows, leaving out those that are skipped, and scaling the rest."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
-from hpcluster.exact import NO_WEIGHTS, FixedPoint
-from hpcluster.kernels.base.survey import survey_rows
+from hpcluster.exact import NO_WEIGHTS
+from hpcluster.options.preparation import PreparationOptions
+from hpcluster.preparation.scaling import Scaling, to_unit_length
+from hpcluster.preparation.survey import Survey
 from hpcluster.source import Csr, Rows, Source
 
 # Squares of larger values, weighted and summed, would overflow float64.
 LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
-
-
-class Scaling(NamedTuple):
-    """Rows are clustered as (row - offset) / spread. Sparse rows keep a zero offset."""
-
-    offset: np.ndarray
-    spread: np.ndarray
-
-    def apply(self, rows: Rows) -> Rows:
-        if isinstance(rows, Csr):
-            return rows._replace(data=rows.data / self.spread[rows.indices])
-        return (rows - self.offset) / self.spread
-
-
-def to_unit_length(rows: Rows) -> Rows:
-    """Rows of length 1, in float64. A zero row stays zero."""
-    if isinstance(rows, Csr):
-        data, owners = rows.data.astype(np.float64), rows.row_of_entries()
-        lengths = np.sqrt(np.bincount(owners, data * data, rows.shape[0]))
-        return rows._replace(data=data / np.where(lengths > 0, lengths, 1)[owners])
-    rows = rows.astype(np.float64)
-    lengths = np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
-    return rows / np.where(lengths > 0, lengths, 1)
 
 
 def rows_where(rows: Rows, flagged: np.ndarray) -> np.ndarray:
@@ -70,64 +48,31 @@ def check_weights(weights: np.ndarray, first_row: int) -> None:
         )
 
 
-@dataclass
-class Survey:
-    """Bounds on some rows. Sparse rows have one bound for all their stored values."""
+class Preparation(NamedTuple):
+    """How rows are made ready. A shard fits the `scaling` that is asked for, unless it is given."""
 
-    low: np.ndarray  # (d,) float64
-    high: np.ndarray
-    resolution: float  # every value is a multiple of this; NaN if one is not finite
-    largest_weight: float = 1.0
-    weight_resolution: float = 1.0
-    n_rows: int = 0
-    n_weighted: int = 0  # rows whose weight is not zero
-
-    @classmethod
-    def of(cls, rows: Rows, weights: np.ndarray) -> Survey:
-        values = rows.data[:, None] if isinstance(rows, Csr) else rows
-        bounds, resolution = _bounds_and_resolution(values)
-        n_rows = rows.shape[0]
-        if not len(weights):
-            return cls(bounds[0], bounds[1], resolution, 1.0, 1.0, n_rows, n_rows)
-        weight_bounds, step = _bounds_and_resolution(weights[:, None])
-        if np.array_equal(weights, np.rint(weights)):
-            step = 1.0
-        n_weighted = int(np.count_nonzero(weights))
-        return cls(bounds[0], bounds[1], resolution, weight_bounds[1, 0], step, n_rows, n_weighted)
-
-    @classmethod
-    def union(cls, parts: list[Survey]) -> Survey:
-        if len(parts) == 1:
-            return parts[0]
-        return cls(
-            np.min([part.low for part in parts], axis=0),
-            np.max([part.high for part in parts], axis=0),
-            min(part.resolution for part in parts),
-            max(part.largest_weight for part in parts),
-            min(part.weight_resolution for part in parts),
-            sum(part.n_rows for part in parts),
-            sum(part.n_weighted for part in parts),
-        )
+    options: PreparationOptions = PreparationOptions()
+    unit_length: bool = False
+    scaling: Scaling | None = None
 
     @property
-    def largest(self) -> float:
-        return max(-float(self.low.min()), float(self.high.max()), 0.0)
+    def changes_rows(self) -> bool:
+        return self.unit_length or self.scaling is not None or self.options.scale != "none"
 
-    def row_format(self) -> FixedPoint:
-        """Holds any sum of weighted rows exactly."""
-        resolution = min(self.resolution, self.largest or 1.0) * self.weight_resolution
-        return FixedPoint(self.largest * self.largest_weight, resolution, self.n_rows)
+    def dtype_of(self, source: Source) -> np.dtype:
+        """That of the prepared rows."""
+        return np.dtype(np.float64) if self.changes_rows else source.dtype
 
-    def weight_format(self) -> FixedPoint:
-        return FixedPoint(self.largest_weight, self.weight_resolution, self.n_rows)
+    def centers_of(self, given: np.ndarray) -> np.ndarray:
+        """Points in the input's units, in those of the prepared rows."""
+        return given if self.scaling is None else self.scaling.apply(given)
 
-
-def _bounds_and_resolution(values: np.ndarray) -> tuple[np.ndarray, float]:
-    wide = values.dtype == np.float64
-    bounds = np.empty((2, values.shape[1]), np.float64 if wide else np.float32)
-    smallest = survey_rows(values, bounds)
-    resolution = 1.0 if values.dtype == np.uint8 else smallest * 2.0 ** (-53 if wide else -24)
-    return bounds.astype(np.float64), resolution
+    def check(self, source: Source) -> None:
+        if source.sparse and (self.scaling is not None or self.options.scale != "none"):
+            raise InputError(
+                f"scale={self.options.scale!r} would make the sparse rows of {source.about.name} "
+                "dense; make them dense first, or fit without it"
+            )
 
 
 class Prepared(NamedTuple):
@@ -141,9 +86,7 @@ class Preparer(NamedTuple):
     """Checks a source's rows, leaves out those that are skipped, and scales the rest."""
 
     source: Source
-    missing: str
-    scaling: Scaling | None
-    unit_length: bool
+    how: Preparation
 
     def prepare(self, rows: Rows, span: range) -> Prepared:
         """`rows` come back as the same object if nothing had to be done to them."""
@@ -151,23 +94,23 @@ class Preparer(NamedTuple):
         survey = Survey.of(rows, weights)
         if math.isnan(survey.resolution):
             missing = ~np.isfinite(values_of(rows))
-            if self.missing != "skip":
+            if self.how.options.missing != "skip":
                 raise InputError(
                     f"{self._cell(rows, missing, span.start)} is NaN, infinity or missing; "
                     "fix it, or label such rows -1 with --missing skip"
                 )
             kept = _both(kept, ~rows_where(rows, missing))
         with np.errstate(invalid="ignore", over="ignore"):
-            if self.scaling is not None:
-                rows = self.scaling.apply(rows)
-            if self.unit_length:
+            if self.how.scaling is not None:
+                rows = self.how.scaling.apply(np.asarray(rows))
+            if self.how.unit_length:
                 kept = _both(kept, rows_where(rows, values_of(rows) != 0))
                 rows = to_unit_length(rows)
         kept = None if kept is None or kept.all() else kept
         if kept is not None:
             rows = rows.take(np.flatnonzero(kept), axis=0)
             weights = weights[kept] if len(weights) else weights
-        if kept is not None or self.scaling is not None or self.unit_length:
+        if kept is not None or self.how.scaling is not None or self.how.unit_length:
             survey = Survey.of(rows, weights)
         if survey.n_rows and not survey.largest <= LARGEST_VALUE:
             raise InputError(
@@ -181,7 +124,7 @@ class Preparer(NamedTuple):
         weights = self.source.read_weights(span.start, span.stop)
         if weights is None:
             return NO_WEIGHTS, None
-        kept = np.isfinite(weights) if self.missing == "skip" else None
+        kept = np.isfinite(weights) if self.how.options.missing == "skip" else None
         weights = weights if kept is None else np.where(kept, weights, 0)
         check_weights(weights, span.start)
         return weights, kept

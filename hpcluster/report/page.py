@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
 import matplotlib.style
@@ -14,17 +14,25 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from hpcluster.core.wording import number, plural, printable, shortened
-from hpcluster.report import canvas, charts, clubs_charts, profiles, view
+from hpcluster.report import canvas, charts, profiles, view
 from hpcluster.report.canvas import Chart
 from hpcluster.result import Result
 from hpcluster.store.results import read_picture
 
 _MOST_LISTED = 2000
-_ALGORITHMS = {"kmeans": "k-means", "clubs": "CLUBS‖", "pic": "Power iteration"}
+
+
+class Method(Protocol):
+    """What a report asks of the algorithm that made the result."""
+
+    title: str
+    iterates: bool
+
+    def charts(self, result: Result) -> Sequence[Chart | None]: ...
 
 
 @contextmanager
-def drawn_charts(result: Result, path: Path) -> Iterator[list[Chart]]:
+def drawn_charts(result: Result, path: Path, method: Method) -> Iterator[list[Chart]]:
     """Every figure that this result has the data for. Save them inside the section."""
     with matplotlib.style.context(["default", canvas.STYLE]):
         picture = read_picture(path, result.about.image_shape or ())
@@ -33,17 +41,13 @@ def drawn_charts(result: Result, path: Path) -> Iterator[list[Chart]]:
             view.view_chart(result),
             charts.sizes_chart(result),
             charts.profiles_chart(result),
-            charts.selection_chart(result),
-            charts.spectrum_chart(result),
-            clubs_charts.blocks_chart(result),
-            clubs_charts.tree_chart(result),
-            charts.convergence_chart(result),
+            *method.charts(result),
             charts.time_chart(result),
         ]
         yield [chart for chart in drawn if chart]
 
 
-def render_page(result: Result, drawn: list[Chart]) -> str:
+def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpcluster.report", "."),
         autoescape=True,
@@ -61,13 +65,13 @@ def render_page(result: Result, drawn: list[Chart]) -> str:
         "outliers": result.n_outliers and f"{result.n_outliers:,}",
         "skipped rows": result.n_skipped and f"{result.n_skipped:,}",
         "inertia": f"{model.inertia:,.0f}" if 1e4 < model.inertia < 1e9 else f"{model.inertia:.5g}",
-        "iterations": model.algorithm != "clubs" and f"{model.n_iter:,}",
+        "iterations": method.iterates and f"{model.n_iter:,}",
     }
     name = Path(result.about.name.rpartition(" in ")[2]).name or result.about.name
     first = sum(chart.name in ("picture", "view") for chart in drawn)
     return environment.get_template("page.html").render(
         result=result,
-        algorithm=_ALGORITHMS.get(model.algorithm, model.algorithm),
+        algorithm=method.title,
         title=f"{plural(len(model.centers), 'cluster')} in {name}",
         figures={name: value for name, value in figures.items() if value},
         first_charts=drawn[:first],

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from hpcluster.result import Result
-from hpcluster.sample import Sample
-from hpcluster.source import Csr, Rows
+from hpcluster.result import Result, Sample
+from hpcluster.source import Csr
 
 
 def column_names(result: Result) -> list[str]:
@@ -57,15 +54,6 @@ def top_terms(result: Result, count: int = 8) -> list[list[str]]:
     return [
         [terms[at] for at in largest(center - usual, count) if center[at] > 0] for center in centers
     ]
-
-
-def as_matrix(rows: Rows) -> Any:
-    """Rows that NumPy's operators work on."""
-    if not isinstance(rows, Csr):
-        return rows
-    from scipy.sparse import csr_array
-
-    return csr_array(rows[:3], rows.shape)
 
 
 def squared_distances(sample: Sample, centers: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from hpcluster.core.wording import plural, shortened
+from hpcluster.metrics import METRICS
 from hpcluster.report import profiles
 from hpcluster.report.canvas import GREY, INK, Chart, new_figure, palette
 from hpcluster.result import Result
-from hpcluster.source import Csr
+from hpcluster.source import Csr, as_matrix
 
 _MOST_COLUMNS = 600
 _MOST_NUMBERED = 50
@@ -24,7 +25,7 @@ def view_chart(result: Result) -> Chart:
     columns = np.sort(profiles.largest(profiles.variance_between(result), _MOST_COLUMNS))
     rows = np.empty((0, len(columns)))
     if sample is not None:
-        picked = profiles.as_matrix(sample.rows)[:, columns]
+        picked = as_matrix(sample.rows)[:, columns]
         rows = (picked.toarray() if isinstance(sample.rows, Csr) else picked).astype(float)
     if n_features > 2:
         centers = result.model.centers[:, columns] * _lengths(result)[:, None]
@@ -78,7 +79,7 @@ def draw_rows(axes: Any, points: np.ndarray, labels: np.ndarray, n_clusters: int
 def _lengths(result: Result) -> np.ndarray:
     """What shortens each centre to lie among its rows, if it is only a direction."""
     sample, centers = result.sample, result.model.centers
-    if sample is None or result.model.metric != "cosine":
+    if sample is None or not METRICS[result.model.metric].unit_length:
         return np.ones(len(centers))
     cosines = 1 - profiles.squared_distances(sample, centers) / 2
     counts = np.bincount(sample.labels, minlength=len(centers))

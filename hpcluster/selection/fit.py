@@ -7,41 +7,32 @@ import functools
 
 import numpy as np
 
-from hpcluster.core.errors import InputError
+from hpcluster.clubs.options import ClubsOptions
 from hpcluster.core.monitor import Listener, Monitor, State
 from hpcluster.core.randomness import stream_key
-from hpcluster.kmeans.fit import TooFewDistinctRows, check_count, fit_kmeans
-from hpcluster.kmeans.seeding.start import summary_of
+from hpcluster.kmeans.fit import check_count, fit_kmeans
+from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.kmeans.seeding.parallel import summary_of
 from hpcluster.kmeans.seeding.summary import best_centers
-from hpcluster.kmeans.update.rules import check_combination
 from hpcluster.metrics import METRICS
-from hpcluster.model import Model
-from hpcluster.options import Options
+from hpcluster.model import Model, Shortfall
 from hpcluster.selection import verdict
 from hpcluster.selection.scores import score_labels
 from hpcluster.shard.shard import Shard
 
 
-def fit_chosen(shard: Shard, options: Options, monitor: Monitor) -> Model:
+def fit_chosen(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
     """Collective. As `fit_kmeans`, for the `options.counts` "auto" or a range such as "2:30"."""
-    if not isinstance(options.init, str):
-        raise InputError("given centres fix the number of clusters; leave out the range, or them")
     if options.counts == "auto":
         return _fit_from_clubs(shard, options, monitor)
     return _fit_best(shard, options, monitor)
 
 
-def _fit_from_clubs(shard: Shard, options: Options, monitor: Monitor) -> Model:
+def _fit_from_clubs(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
     from hpcluster.clubs.fit import fit_clubs
 
-    if shard.sparse:
-        raise InputError(
-            f"k='auto' needs dense rows, and {shard.source.about.name} is sparse; "
-            "give a range such as 2:30"
-        )
-
     def find() -> State:
-        found = fit_clubs(shard, options, monitor)
+        found = fit_clubs(shard, ClubsOptions(seed=options.seed), monitor)
         return {"centers": found.centers, "structure": found.attributes["has_structure"]}
 
     start = monitor.step("clubs", find)
@@ -54,7 +45,7 @@ def _fit_from_clubs(shard: Shard, options: Options, monitor: Monitor) -> Model:
     return model
 
 
-def _fit_best(shard: Shard, options: Options, monitor: Monitor) -> Model:
+def _fit_best(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
     first = int(options.counts.partition(":")[0])
     counts = range(first, max(first, min(options.n_clusters, shard.survey.n_weighted - 1)) + 1)
     table = _score_counts(shard, options, counts, monitor)
@@ -79,9 +70,10 @@ def _fit_best(shard: Shard, options: Options, monitor: Monitor) -> Model:
     return model
 
 
-def _score_counts(shard: Shard, options: Options, counts: range, monitor: Monitor) -> list[State]:
+def _score_counts(
+    shard: Shard, options: KMeansOptions, counts: range, monitor: Monitor
+) -> list[State]:
     """Collective. A row of scores for each count, as far as the distinct rows go."""
-    check_combination(shard, options)
     check_count(shard, counts[0])
     quiet, key = Monitor(Listener(), monitor.journal), stream_key(options.seed, "selection")
     quiet.seconds = monitor.seconds
@@ -98,7 +90,7 @@ def _score_counts(shard: Shard, options: Options, counts: range, monitor: Monito
                 given = dataclasses.replace(given, init=shard.group.on_root(search))
         try:
             model = fit_kmeans(shard, given, quiet, f"selection/{k}")
-        except TooFewDistinctRows:
+        except Shortfall:
             if k == counts[0]:
                 raise
             return {}
@@ -114,7 +106,7 @@ def _score_counts(shard: Shard, options: Options, counts: range, monitor: Monito
     return table
 
 
-def _scores_of(model: Model, shard: Shard, options: Options, monitor: Monitor) -> State:
+def _scores_of(model: Model, shard: Shard, options: KMeansOptions, monitor: Monitor) -> State:
     k, key = len(model.centers), stream_key(options.seed, "silhouette")
     with monitor.phase("scoring"):
         scores = score_labels(shard, k, METRICS[options.metric], key)

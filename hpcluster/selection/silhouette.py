@@ -8,12 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from hpcluster.core.threads import in_parts
-from hpcluster.kernels.base.distance import MANHATTAN
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
-from hpcluster.sample import Drawn, draw_within
 from hpcluster.shard.shard import Shard
+from hpcluster.shard.stratified import Drawn, draw_within
 from hpcluster.source import Csr, Rows
 
 MOST_VALUES = 1 << 24  # in a sample, unless it would be left with very few rows
@@ -77,7 +76,7 @@ def _scores(
     order[places], weights[places] = np.arange(len(labels)), drawn.weights
     own = np.where(partial[labels], drawn.weights, np.minimum(drawn.weights, 1))
     costs_of = _costs_to(drawn.rows, order, metric)
-    take_root = metric.code != MANHATTAN and not metric.unit_centers
+    take_root = metric.cost_is_square
     mine, step = np.array_split(chosen, group.size)[group.rank], _COSTS_AT_ONCE // n_places + 8
 
     def score(part: tuple[int, int]) -> list[np.ndarray]:

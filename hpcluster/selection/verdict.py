@@ -9,14 +9,13 @@ import numpy as np
 from hpcluster.core.monitor import State
 from hpcluster.core.parallel import Group
 from hpcluster.core.randomness import stream_key
-from hpcluster.exact import NO_WEIGHTS
-from hpcluster.kmeans.draw import draw
-from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
-from hpcluster.metrics import METRICS
-from hpcluster.options import Options
-from hpcluster.sample import take_rows
+from hpcluster.kmeans.fit import fit_kmeans
+from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.metrics import EUCLIDEAN, METRICS
+from hpcluster.model import Shortfall
 from hpcluster.selection.scores import score_labels
 from hpcluster.selection.silhouette import MOST_VALUES
+from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows
 
@@ -55,7 +54,7 @@ def is_clear(best: State, chance: float) -> bool:
     return bool(best["silhouette"] - 3 * best["silhouette_error"] > chance + _MARGIN * abs(chance))
 
 
-def silhouette_by_chance(shard: Shard, options: Options, sizes: np.ndarray) -> float:
+def silhouette_by_chance(shard: Shard, options: KMeansOptions, sizes: np.ndarray) -> float:
     """Collective. What as many clusters score on similar rows that have none.
 
     Dense rows are replaced by a uniform box with their principal variances, as for the gap
@@ -67,17 +66,20 @@ def silhouette_by_chance(shard: Shard, options: Options, sizes: np.ndarray) -> f
     count = _NULL_ROWS + 32 * k
     if not shard.sparse:
         count = min(count, max(256 + 4 * k, MOST_VALUES // shard.n_features))
-    rows = take_rows(shard, np.sort(draw(shard, count, key, lambda block: NO_WEIGHTS)))
+    rows = shard.take_as_stored(np.sort(random_rows(shard, count, key)))
 
     def score() -> float:
-        metric = options.metric if shard.sparse or options.metric != "cosine" else "euclidean"
-        plain = Options(k, metric=metric, seed=options.seed, n_threads=shard.n_threads)
-        null = Shard(ArraySource(_without_clusters(rows, key)), Group(), plain)
+        metric = METRICS[options.metric]
+        if metric.unit_length and not shard.sparse:
+            metric = EUCLIDEAN  # the box is not on the sphere
+        plain = KMeansOptions(n_clusters=k, metric=metric.name, seed=options.seed)
+        source = ArraySource(_without_clusters(rows, key))
+        null = shard.derived(source, Group(), metric.unit_length)
         if null.n_samples <= k:
             return 0.0
         try:
             fit_kmeans(null, plain)
-        except TooFewDistinctRows:
+        except Shortfall:
             return 1.0
         # Between unit vectors the cosine distance goes as the square of the Euclidean.
         return score_labels(null, k, METRICS[options.metric], key)["silhouette"]

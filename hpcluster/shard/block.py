@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import mmap
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +14,39 @@ from hpcluster.core.aligned import aligned_bytes
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.source import Rows
 
-# What a block holds beside the algorithms' state, whose names have no dot.
-ROWS, WEIGHTS, KEPT = ".rows", ".weights", ".kept"
+
+class Lifetime(enum.Enum):
+    """What becomes of an entry of a block when its rows move to another rank."""
+
+    INPUT = enum.auto()  # it is read again from the source
+    STATE = enum.auto()  # it has an entry for each row, and travels with the rows
+    CACHE = enum.auto()  # it is dropped, and made again when it is needed
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    """Names one entry of every block. Define each once, at the top of the module that owns it."""
+
+    name: str  # unique
+    dtype: Any = None
+    lifetime: Lifetime = Lifetime.STATE
+    fill: Any = 0  # the first value of each row's state, or None to leave it unset
+
+    def __post_init__(self) -> None:
+        assert _KEYS.setdefault(self.name, self) is self, f"two keys are named {self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _key_named, (self.name,)  # so that it arrives on another rank as that rank's own
+
+
+def _key_named(name: str) -> Key:
+    return _KEYS[name]
+
+
+_KEYS: dict[str, Key] = {}
+ROWS, WEIGHTS, KEPT = (Key(name, lifetime=Lifetime.INPUT) for name in ("rows", "weights", "kept"))
+LABELS = Key("labels", np.int32, fill=-1)
+SCORES = Key("scores", np.float64)  # each row's distance or outlier score
 _HUGE_PAGE = 2 << 20
 
 
@@ -30,8 +63,11 @@ def _lasting_bytes(n_bytes: int) -> np.ndarray:
 
 
 class Lender(Protocol):
-    def lend(self, block: Block, name: str, write: bool) -> Any:
+    def lend(self, block: Block, key: Key, write: bool) -> Any:
         """Bring something back from disk, until the end of the visit."""
+
+    def drop(self, block: Block, *keys: Key) -> None:
+        """Forget these entries, wherever they lie."""
 
 
 class Block:
@@ -46,11 +82,9 @@ class Block:
         self.span = span  # in the source
         self.first = span.start  # the global number of the first row
         self.n_rows = len(span)
-        # May be emptied between passes. Numbers and strings in it follow the rows to another rank.
-        self.cache: dict[str, Any] = {}
-        self.held: dict[str, Any] = {}  # in memory now
-        self.stored: dict[str, Any] = {}  # where on disk the rest is
-        self.flat_names: set[str] = set()  # those made by `array`
+        self.held: dict[Key, Any] = {}  # the arrays that are in memory now
+        self.stored: dict[Key, Any] = {}  # where on disk the rest are
+        self.notes: dict[Key, Any] = {}  # small objects, which are dropped when the block moves
         self.seconds = 0.0  # of processor time in visits, while ranks are being balanced
         self._lender = lender
 
@@ -71,41 +105,43 @@ class Block:
 
     @property
     def labels(self) -> np.ndarray:
-        return self.state("labels", np.int32, -1)
+        return self.state(LABELS)
 
-    def state(self, name: str, dtype: Any, fill: Any = 0, width: int | None = None) -> np.ndarray:
-        """An array with an entry for each row, which lasts until `Shard.drop_state`.
-
-        It starts as `fill`, or unset if that is None.
-        """
-        values = self.get(name, write=True)
+    def state(self, key: Key) -> np.ndarray:
+        """An array with an entry for each row, which lasts until it is dropped."""
+        values = self.get(key, write=True)
         if values is None:
-            shape = (self.n_rows,) if width is None else (self.n_rows, width)
-            values = self.held[name] = np.empty(shape, dtype)
-            if fill is not None:
-                values.fill(fill)
+            values = self.held[key] = np.empty(self.n_rows, key.dtype)
+            if key.fill is not None:
+                values.fill(key.fill)
         return values
 
-    def array(self, name: str, size: int, dtype: Any, write: bool = True) -> np.ndarray:
-        """A flat array of a fixed size, aligned for vectors. It starts unset.
+    def array(self, key: Key, size: int, write: bool = True) -> np.ndarray:
+        """A flat array of a fixed size, aligned for vectors, under a `CACHE` key. It starts unset.
 
-        It lasts until `Shard.drop_state`, or until the block moves and `cache` is emptied.
         If it lies on disk and no call in this visit asks to `write`, only the pages that are
         touched are read.
         """
-        values = self.get(name, write=write)
+        values = self.get(key, write=write)
         if values is None:
-            values = self.held[name] = _lasting_bytes(size * np.dtype(dtype).itemsize).view(dtype)
-            self.flat_names.add(name)
+            n_bytes = size * np.dtype(key.dtype).itemsize
+            values = self.held[key] = _lasting_bytes(n_bytes).view(key.dtype)
         return values
 
-    def get(self, name: str, default: Any = None, write: bool = False) -> Any:
-        if name in self.stored and self._lender:
-            return self._lender.lend(self, name, write)
-        value = self.held.get(name)
-        if value is None and name in self.stored:  # another thread has just sent the rows to disk
-            return self.get(name, default, write)
+    def get(self, key: Key, default: Any = None, write: bool = False) -> Any:
+        if key in self.stored and self._lender:
+            return self._lender.lend(self, key, write)
+        value = self.held.get(key)
+        if value is None and key in self.stored:  # another thread has just sent the rows to disk
+            return self.get(key, default, write)
         return default if value is None else value
+
+    def drop(self, *keys: Key) -> None:
+        if self._lender:
+            self._lender.drop(self, *keys)
+        for key in keys:
+            self.held.pop(key, None)
+            self.notes.pop(key, None)
 
     def take(self, local: np.ndarray) -> Rows:
         """A copy of a few of the rows. Of a streamed block, only their pages are read."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.core.parallel import Group
-from hpcluster.shard.block import Block
+from hpcluster.shard.block import Block, Key, Lifetime
 from hpcluster.shard.memory.block_cache import BlockCache
 
 
@@ -21,8 +21,7 @@ class Parcel(NamedTuple):
 
     span: range
     first: int
-    state: dict[str, np.ndarray]
-    cache: dict[str, Any]
+    state: dict[Key, np.ndarray]
 
 
 def exchange(
@@ -34,7 +33,7 @@ def exchange(
 
     def unpack(parcel: Parcel) -> None:
         block = Block(parcel.span, block_cache)
-        block.first, block.held, block.cache = parcel.first, parcel.state, parcel.cache
+        block.first, block.held = parcel.first, parcel.state
         block_cache.end(block)
         block_cache.unread(block)
         mine.add(block)
@@ -93,15 +92,12 @@ def _transfers(old: list[int], new: list[int]) -> list[tuple[int, int, range]]:
 def _pack(block: Block, cuts: list[int]) -> Iterator[Parcel]:
     """The block's parts between those `cuts` that fall inside it."""
     start, stop = block.span.start, block.span.stop
-    names = {*block.held, *block.stored} - {*block.cache} - block.flat_names
-    state = {name: block.get(name) for name in names if not name.startswith(".")}
-    tokens = {name: it for name, it in block.cache.items() if isinstance(it, int | float | str)}
+    keys = [key for key in (*block.held, *block.stored) if key.lifetime is Lifetime.STATE]
+    state = {key: block.get(key) for key in keys}
     kept = block.kept
     for ends in pairwise([start, *sorted({cut for cut in cuts if start < cut < stop}), stop]):
         low, high = (
             end - start if kept is None else int(kept[: end - start].sum()) for end in ends
         )
-        part = {name: values[low:high].copy() for name, values in state.items()}
-        yield Parcel(
-            range(*ends), block.first + low, part, {} if block.flat_names else dict(tokens)
-        )
+        part = {key: values[low:high].copy() for key, values in state.items()}
+        yield Parcel(range(*ends), block.first + low, part)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import os
+import dataclasses
 import queue
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,73 +13,82 @@ import numpy as np
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
+from hpcluster.core.threads import run_together
 from hpcluster.exact import FixedPoint
-from hpcluster.options import Options
-from hpcluster.preparation.preparer import Preparer, Scaling, Survey
+from hpcluster.options.resources import Resources
+from hpcluster.preparation.preparer import Preparation, Preparer
+from hpcluster.preparation.scaling import Scaling
+from hpcluster.preparation.survey import Survey
 from hpcluster.shard.balance import Balancer
-from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block
+from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
 from hpcluster.shard.exchange import exchange
 from hpcluster.shard.memory import plan as planning
 from hpcluster.shard.memory.block_cache import BlockCache
-from hpcluster.source import Rows, Source, densify
-
-__all__ = ["Block", "Shard"]
+from hpcluster.shard.memory.needs import Capacity, Needs
+from hpcluster.source import Rows, Source, densify, no_rows, stack_rows
 
 T = TypeVar("T")
 
 _TAKEN_VALUES = 1 << 20  # at a time, since gathering makes several copies
-
-
-@functools.cache
-def _pool(n_threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(n_threads, "hpcluster")
-
-
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked process has none of its threads
+_SPARE_BYTES = 8 << 30  # for the state of rows that are the caller's, unless --memory is given
+_AS_THEY_ARE = Preparation()
 
 
 class Shard:
     """This rank's share of a source. Building one is collective, and reads and checks its rows.
 
-    `scaling` is a saved model's; without it, `options.scale` says whether to fit one. Rows that
-    are in memory already stay there. Others are kept within `options.memory`, and may move
-    between ranks; `close` such a shard to free its scratch files.
+    Rows that are in memory already stay there. Others are kept within `resources.memory`, less
+    what the algorithm `needs`, and may move between ranks; `close` such a shard to free its
+    scratch files. One that `keeps_nothing` reads its rows at every pass.
     """
 
     def __init__(
         self,
         source: Source,
         group: Group,
-        options: Options,
-        scaling: Scaling | None = None,
+        resources: Resources,
+        preparation: Preparation = _AS_THEY_ARE,
+        needs: Callable[[Capacity], Needs] = lambda _: Needs(),
         monitor: Monitor | None = None,
+        keeps_nothing: bool = False,
     ) -> None:
-        self.source, self.group, self.options, self.scaling = source, group, options, scaling
+        self.source, self.group, self.preparation = source, group, preparation
         self.n_features, self.sparse = source.n_features, source.sparse
-        self.weighted = source.weighted
-        self.n_threads = options.n_threads or group.share_of_cores()
+        self.weighted, self.dtype = source.weighted, preparation.dtype_of(source)
+        self.capacity = Capacity(source, group, resources, preparation)
+        self.n_threads, self.needs = self.capacity.n_threads, needs(self.capacity)
+        self.resources, self.monitor = resources, monitor
         self.block_cache: BlockCache | None = None
         self.balancer: Balancer | None = None
-        self._monitor = monitor
         rows = planning.own_rows(source, group.rank, group.size)
-        if not source.in_memory:
-            plan = planning.plan_memory(source, group, options, self.n_threads, scaling is not None)
+        if source.in_memory:
+            size = planning.block_rows(source, len(rows), self.n_threads, self.needs.block_rows)
+        else:
+            plan = planning.plan_memory(self.capacity, self.needs)
+            plan = dataclasses.replace(plan, keeps_nothing=keeps_nothing)
             self.block_cache = BlockCache(plan, source, self.n_threads, self._decode)
             size = plan.block_rows
-            if monitor and plan.streamed:
+            if monitor and plan.streamed and not keeps_nothing:
                 monitor.listener.note(plan.describe())
-        else:
-            planning.check_resident(source, group, options, self.n_threads)
-            size = planning.block_rows(source, len(rows), self.n_threads, options.n_clusters)
         self.blocks = [Block(span, self.block_cache) for span in planning.spans(rows, size)]
-        if scaling is None and options.scale == "standard":
-            self._load(unit_length=False)
-            self.scaling = self._standard_scaling()
-        seconds_per_row = self._load(unit_length=options.metric == "cosine")
-        prepared = self.scaling is not None or options.metric == "cosine"
-        self.dtype = np.dtype(np.float64) if prepared else source.dtype
-        if source.own_rows is None and group.size > 1 and options.balance:
+        if preparation.scaling is None and preparation.options.scale == "standard":
+            self._load(preparation._replace(unit_length=False))
+            self.preparation = preparation._replace(scaling=self._standard_scaling())
+        seconds_per_row = self._load(self.preparation)
+        if source.own_rows is None and group.size > 1 and resources.balance:
             self.balancer = Balancer(group, self.n_threads, seconds_per_row)
+
+    def derived(
+        self, source: Source, group: Group | None = None, unit_length: bool = False, **how: Any
+    ) -> Shard:
+        """Collective. A shard of rows that were made from these, with the same resources.
+
+        `how` are further arguments of `Shard`.
+        """
+        resources = dataclasses.replace(self.resources, n_threads=self.n_threads)
+        how.setdefault("needs", lambda _: Needs(block_rows=self.needs.block_rows))
+        preparation = Preparation(unit_length=unit_length)
+        return Shard(source, group or self.group, resources, preparation, **how)
 
     def close(self) -> None:
         if self.block_cache:
@@ -105,7 +112,8 @@ class Shard:
         """What a search may spend on each local row, beyond its label."""
         if self.block_cache:
             return self.block_cache.plan.spare_bytes_per_row()
-        return ((self.options.memory or 8 << 30) / max(1, sum(b.n_rows for b in self.blocks))) - 4
+        n_rows = sum(block.n_rows for block in self.blocks)
+        return (self.resources.memory or _SPARE_BYTES) / max(1, n_rows) - 4
 
     def fold(self, start: Callable[[], T], visit: Callable[[Block, T], None]) -> list[T]:
         """Collective. Visit every local block, in any order; returns each thread's accumulator.
@@ -117,8 +125,8 @@ class Shard:
             visit = self.block_cache.around(visit)
         if self.balancer:
             visit = self.balancer.timed(visit)
-        journal = self._monitor and self._monitor.journal
-        advance = self._monitor and self._monitor.pass_over(len(self.blocks))
+        journal = self.monitor and self.monitor.journal
+        advance = self.monitor and self.monitor.pass_over(len(self.blocks))
         waiting: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
         for block in (*self.blocks, *[None] * max(1, n_threads)):
             waiting.put(block)
@@ -133,12 +141,8 @@ class Shard:
             return accumulator
 
         with self.group.together():
-            others = [_pool(self.n_threads - 1).submit(work) for _ in range(n_threads - 1)]
             try:
-                accumulators = [work(), *(other.result() for other in others)]
-            except BaseException:
-                wait(others)
-                raise
+                accumulators = run_together([work] * max(1, n_threads), self.n_threads)
             finally:
                 if self.block_cache:
                     self.block_cache.end_pass()
@@ -163,27 +167,34 @@ class Shard:
 
     def take(self, numbers: np.ndarray) -> np.ndarray:
         """Collective. The rows with these global numbers, as a replicated float64 matrix."""
-
-        def pick(block: Block) -> tuple[np.ndarray, Rows] | None:
-            local = numbers[start : start + step] - block.first
-            places = np.flatnonzero((local >= 0) & (local < block.n_rows))
-            return (start + places, block.take(local[places])) if len(places) else None
-
         taken = np.empty((len(numbers), self.n_features))
         step = max(_TAKEN_VALUES // self.n_features, len(numbers) // 16) + 1
-        for start in range(0, len(numbers), step):  # noqa: B007
-            for parts in self.group.gather_all([part for part in self.map(pick) if part]):
-                for places, rows in parts:
-                    taken[places] = densify(rows)
+        for start in range(0, len(numbers), step):
+            part = slice(start, start + step)
+            taken[part] = densify(self.take_as_stored(numbers[part]))
         return taken
 
-    def drop_state(self, *names: str) -> None:
+    def take_as_stored(self, numbers: np.ndarray) -> Rows:
+        """Collective. As `take`, but the rows keep their type, and stay sparse if they are."""
+
+        def pick(block: Block) -> tuple[np.ndarray, Rows] | None:
+            local = numbers - block.first
+            places = np.flatnonzero((local >= 0) & (local < block.n_rows))
+            return (places, block.take(local[places])) if len(places) else None
+
+        by_rank = self.group.gather_all([part for part in self.map(pick) if part])
+        if not (parts := [part for parts in by_rank for part in parts]):
+            return no_rows(self.n_features, self.dtype, self.sparse)
+        if len(parts) == 1:
+            return parts[0][1]
+        places, rows = zip(*parts, strict=True)
+        return stack_rows(rows).take(np.argsort(np.concatenate(places)), axis=0)
+
+    def drop_state(self, *keys: Key) -> None:
         if self.block_cache:
-            return self.block_cache.drop_everywhere(self.blocks, *names)
+            return self.block_cache.drop_everywhere(self.blocks, *keys)
         for block in self.blocks:
-            for name in names:
-                block.held.pop(name, None)
-                block.cache.pop(name, None)
+            block.drop(*keys)
 
     def rebalance(self, restart: bool = False) -> None:
         """Collective, after each of a run of like passes; `restart` at the first of them.
@@ -206,12 +217,12 @@ class Shard:
         if self.balancer:
             self.balancer.restart()
 
-    def _load(self, unit_length: bool) -> float:
+    def _load(self, preparation: Preparation) -> float:
         """Collective. Read, check and prepare every block, and number the rows that remain.
 
         Returns the seconds that a row took, on the quickest block: the others may have compiled.
         """
-        self._preparer = Preparer(self.source, self.options.missing, self.scaling, unit_length)
+        self._preparer = Preparer(self.source, preparation)
         problems: dict[int, InputError] = {}
         rates = []
         if self.block_cache:
@@ -250,10 +261,10 @@ class Shard:
         )
         rows, weights, kept, survey = self._preparer.prepare(raw, block.span)
         block.n_rows = rows.shape[0]
-        found: dict[str, Any] = {WEIGHTS: weights if len(weights) else None, KEPT: kept}
-        for name, values in found.items():
+        found: dict[Key, Any] = {WEIGHTS: weights if len(weights) else None, KEPT: kept}
+        for key, values in found.items():
             if values is not None:
-                block.held[name] = values
+                block.held[key] = values
         if self.block_cache:
             self.block_cache.admit(block, rows)
         else:
@@ -266,8 +277,6 @@ class Shard:
 
     def _standard_scaling(self) -> Scaling:
         """Collective. Unweighted column means and standard deviations; a constant has 1."""
-        if self.sparse:
-            raise InputError("--scale standard would make sparse rows dense; leave it out")
         n, d, survey = max(self.n_samples, 1), self.n_features, self.survey
         width = np.where(survey.high > survey.low, survey.high - survey.low, 1.0)
         unit = FixedPoint(1.0, 2.0**-100, n)

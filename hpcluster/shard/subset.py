@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from hpcluster.exact import NO_WEIGHTS
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import Choice
+from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Description, Rows, Source, no_rows, stack_rows
-
-Choice = tuple[np.ndarray, np.ndarray]  # places in a block, ascending, and their weights
 
 
 class _Chosen(Source):
@@ -44,12 +43,9 @@ class _Chosen(Source):
 def subset(shard: Shard, choose: Callable[[Block], Choice]) -> Shard:
     """Collective. Each row stays on its rank, as it is. `close` the result."""
     chosen = _Chosen(shard, shard.map(choose))
-    plain = replace(shard.options, metric="euclidean", scale="none", n_threads=shard.n_threads)
-    if (
-        shard.block_cache
-        and 2 * chosen.most * shard.block_cache.plan.row_bytes > shard.block_cache.plan.samples
-    ):
-        return Shard(chosen, shard.group, replace(plain, memory=1, n_clusters=1))
+    plan = shard.block_cache and shard.block_cache.plan
+    if plan and 2 * chosen.most * plan.row_bytes > plan.needs.samples:
+        return shard.derived(chosen, monitor=shard.monitor, keeps_nothing=True)
     rows = chosen.read(chosen.first, chosen.first + len(chosen.weights))
     source = ArraySource(rows, chosen.weights, chosen.first, chosen.n_samples)
-    return Shard(source, shard.group, plain)
+    return shard.derived(source, monitor=shard.monitor)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.model import Model
-from hpcluster.result import Result
-from hpcluster.sample import Sample
+from hpcluster.result import Result, Sample
 from hpcluster.source import Csr, Description
 
 FORMAT_VERSION = 1
@@ -83,6 +83,12 @@ def put_result(file: h5py.File, result: Result) -> None:
         file[name] = storable(array)
 
 
+def put_seconds(file: h5py.File, result: Result) -> None:
+    phases = file.create_group("seconds", track_order=True)
+    for phase, seconds in result.seconds.items():
+        phases[phase] = seconds
+
+
 def is_result(path: Path) -> bool:
     with suppress(InputError), open_result(path):
         return True
@@ -96,7 +102,16 @@ def open_result(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is no file; name a result of kmeans, clubs or pic")
     try:
         # As a stream it takes no lock, and does not clash with a caller's own open h5py.File.
-        with Path(path).open("rb") as stream, h5py.File(stream) as file:
+        with Path(path).open("rb") as stream, _checked(stream, path) as file:
+            yield file
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: permission denied") from error
+
+
+@contextmanager
+def _checked(stream: IO[bytes], path: Path | str) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(stream) as file:
             if not {"format_version", "algorithm"} <= set(file.attrs) or "centers" not in file:
                 raise InputError(f"{path} is no hpcluster result; name what -o wrote")
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
@@ -105,10 +120,8 @@ def open_result(path: Path | str) -> Iterator[h5py.File]:
                     f"{FORMAT_VERSION}; upgrade hpcluster"
                 )
             yield file
-    except InputError:
+    except (InputError, PermissionError):
         raise
-    except PermissionError as error:
-        raise InputError(f"cannot read {path}: permission denied") from error
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise InputError(f"{path} is damaged, or is no hpcluster result: {error}") from error
 
@@ -132,34 +145,52 @@ def _read_tree(group: h5py.Group, skip: tuple[str, ...] = ()) -> dict[str, np.nd
 
 def read_result(path: Path | str, with_sample: bool = True) -> Result:
     with open_result(path) as file:
-        attributes = {
-            name: it.item() if isinstance(it, np.generic) else it for name, it in file.attrs.items()
-        }
-        about = Description(**json.loads(file["input"].attrs["description"]))
-        about.recipe |= _read_tree(file["input"])
-        about.image_shape = about.image_shape and tuple(about.image_shape)
-        about.columns = read_values(file["columns"]).tolist() if "columns" in file else None
-        scaling = _read_tree(file.get("scaling", {}))
-        fields = {name: attributes.pop(name) for name in _PLAIN_FIELDS}
-        fields |= {name: json.loads(attributes.pop(name)) for name in _JSON_FIELDS}
-        for name in "format_version", "n_clusters", "input_fingerprint":
-            del attributes[name]
-        model = Model(
-            centers=scaling["centers"] if scaling else file["centers"][()],
-            sizes=file["sizes"][()],
-            notes=json.loads(attributes.pop("notes")),
-            **{name: attributes.pop(name) for name in _MODEL_FIELDS},
-            attributes=attributes,
-            arrays=_read_tree(file, _OWN_NAMES),
-        )
-        return Result(
-            model,
-            about,
-            scaling=(scaling["offset"], scaling["spread"]) if scaling else None,
-            seconds=_read_tree(file.get("seconds", {})),
-            sample=_read_sample(file["sample"]) if with_sample and "sample" in file else None,
-            **fields,
-        )
+        return _get_result(file, with_sample)
+
+
+def result_to_bytes(result: Result) -> bytes:
+    """A result file without its per-row datasets."""
+    stream = io.BytesIO()
+    with h5py.File(stream, "w") as file:
+        put_result(file, result)
+        put_seconds(file, result)
+    return stream.getvalue()
+
+
+def result_from_bytes(content: bytes) -> Result:
+    with _checked(io.BytesIO(content), "the pickled estimator") as file:
+        return _get_result(file, with_sample=True)
+
+
+def _get_result(file: h5py.File, with_sample: bool) -> Result:
+    attributes = {
+        name: it.item() if isinstance(it, np.generic) else it for name, it in file.attrs.items()
+    }
+    about = Description(**json.loads(file["input"].attrs["description"]))
+    about.recipe |= _read_tree(file["input"])
+    about.image_shape = about.image_shape and tuple(about.image_shape)
+    about.columns = read_values(file["columns"]).tolist() if "columns" in file else None
+    scaling = _read_tree(file.get("scaling", {}))
+    fields = {name: attributes.pop(name) for name in _PLAIN_FIELDS}
+    fields |= {name: json.loads(attributes.pop(name)) for name in _JSON_FIELDS}
+    for name in "format_version", "n_clusters", "input_fingerprint":
+        del attributes[name]
+    model = Model(
+        centers=scaling["centers"] if scaling else file["centers"][()],
+        sizes=file["sizes"][()],
+        notes=json.loads(attributes.pop("notes")),
+        **{name: attributes.pop(name) for name in _MODEL_FIELDS},
+        attributes=attributes,
+        arrays=_read_tree(file, _OWN_NAMES),
+    )
+    return Result(
+        model,
+        about,
+        scaling=(scaling["offset"], scaling["spread"]) if scaling else None,
+        seconds=_read_tree(file.get("seconds", {})),
+        sample=_read_sample(file["sample"]) if with_sample and "sample" in file else None,
+        **fields,
+    )
 
 
 def _read_sample(group: h5py.Group) -> Sample:

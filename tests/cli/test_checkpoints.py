@@ -17,9 +17,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import sparse
 
-from hpcluster.cli import fitting, signals
+from hpcluster.cli import labelling, signals
 from hpcluster.cli.resuming import Checkpoints
 from hpcluster.core.errors import InputError
+from hpcluster.source import Source
 from hpcluster.store import checkpoint
 from hpcluster.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from hpcluster.store.outputs.lock import sole_job
@@ -119,7 +120,9 @@ def test_other_signals(stopped, tmp_path, number):
 def test_predict_stops_within_its_pass(cli, monkeypatch, tmp_path):
     cli(*KMEANS, "-o", "model.h5")
     with monkeypatch.context() as patch:
-        patch.setattr("hpcluster.cli.job.Job.note", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(
+            Source, "describe_reading", lambda _: signal.raise_signal(signal.SIGTERM) or ""
+        )
         assert cli("predict", "model.h5", "in.npy", "-o", "r.h5").returncode == 75
     assert not (tmp_path / "r.h5").exists()
     assert cli("predict", "model.h5", "in.npy", "-o", "r.h5").returncode == 0
@@ -143,7 +146,7 @@ def test_a_long_conversion_is_broken_off(cli, monkeypatch, tmp_path):
 
 def test_a_signal_saves_at_once_while_the_job_is_busy(cli, monkeypatch, tmp_path):
     """As it must where SIGKILL follows, before the job reaches its next block."""
-    finish, seen = fitting._finish, []
+    finish, seen = labelling.Course._finish, []
 
     def busy(*arguments):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -154,7 +157,7 @@ def test_a_signal_saves_at_once_while_the_job_is_busy(cli, monkeypatch, tmp_path
             threading.Event().wait(0.01)
         finish(*arguments)
 
-    monkeypatch.setattr(fitting, "_finish", busy)
+    monkeypatch.setattr(labelling.Course, "_finish", busy)
     assert cli(*KMEANS).returncode == 75 and seen
 
 
@@ -165,13 +168,13 @@ def test_a_second_ctrl_c_ends_the_job_at_once(cli, monkeypatch):
         time.sleep(0.002)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(fitting, "_finish", busy)
+    monkeypatch.setattr(labelling.Course, "_finish", busy)
     assert cli(*KMEANS).returncode == 130
 
 
 @pytest.mark.parametrize("every, written", [(0, True), (300, False)])
 def test_the_timer(cli, monkeypatch, tmp_path, every, written):
-    monkeypatch.setattr(fitting, "_finish", None)
+    monkeypatch.setattr(labelling.Course, "_finish", None)
     with pytest.raises(TypeError):
         cli(*KMEANS, "-o", "r.h5", "--checkpoint-every", every)
     assert (tmp_path / "r.h5.checkpoint").exists() == written

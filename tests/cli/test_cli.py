@@ -169,16 +169,16 @@ def test_more_ranks_than_rows(mpirun, tmp_path):
 
 ONE_RANK_FAILS = """
 import sys
-from hpcluster.cli import fitting, job
+from hpcluster.cli import labelling, job
 from hpcluster.cli.main import main
 from hpcluster.core.errors import InputError
 
-def write_result(output, *rest, write=fitting.write_result):
+def write_result(output, *rest, write=labelling.write_result):
     if output.group.rank == 1:
         raise {"crash": ZeroDivisionError, "refusal": InputError}[kind]("only here")
     write(output, *rest)
 
-kind, fitting.write_result, job.PATIENCE_SECONDS = sys.argv.pop(1), write_result, 0.5
+kind, labelling.write_result, job.PATIENCE_SECONDS = sys.argv.pop(1), write_result, 0.5
 main()
 """
 

@@ -1,12 +1,11 @@
 """Run by test_clubs.py on three ranks: unequal shares, one of them empty, against one rank."""
 
 import numpy as np
+from reference import open_shard
 
 from benchmarks.clubs import mixtures
 from hpcluster.clubs import fit as skeleton
 from hpcluster.core.parallel import Group, world
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 skeleton._SAMPLE_ROWS = 2000
@@ -15,7 +14,7 @@ skeleton._SAMPLE_ROWS = 2000
 def bits(group, rows, weights, start, stop, rules):
     weights = None if weights is None else weights[start:stop]
     source = ArraySource(rows[start:stop], weights, start, len(rows))
-    shard = Shard(source, group, Options(rules=rules, n_threads=1 + group.rank))
+    shard = open_shard(source, group, "clubs", rules=rules, n_threads=1 + group.rank)
     model = skeleton.fit_clubs(shard, shard.options)
     mine = b"".join(block.labels.tobytes() for block in shard.blocks)
     saved = (model.centers, model.sizes, *model.arrays.values())

@@ -5,19 +5,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from reference import open_shard
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.clubs import mixtures
 from hpcluster import CLUBS
+from hpcluster.algorithms import ALGORITHMS
 from hpcluster.clubs import fit as skeleton
-from hpcluster.clubs.labeling import label_rows
 from hpcluster.clubs.tree import DROPPED, HALVED, MERGED
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Journal, Monitor
 from hpcluster.core.parallel import Group
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 BOTH_RULES = pytest.mark.parametrize("rules", ["adaptive", "paper"])
@@ -25,9 +24,12 @@ FOUR = mixtures.workload(4000, 3, 4, 0, seed=11)
 
 
 def shard_of(rows, weights=None, group=None, **options):
-    return Shard(
-        ArraySource(rows, weights), group or Group(), Options(**{"n_threads": 1} | options)
-    )
+    return open_shard(ArraySource(rows, weights), group, "clubs", **{"n_threads": 1} | options)
+
+
+def label_rows(shard, model):
+    """The rows' outlier scores."""
+    return np.concatenate(shard.map(ALGORITHMS["clubs"].unpack(model).label))
 
 
 def labels_in(shard):
@@ -206,9 +208,8 @@ def test_new_rows_are_labelled_as_the_fitted_ones_were(rules, d):
     model, labels = fit(rows, rules=rules)
     order = np.random.default_rng(0).permutation(5000)[:1234]
     shard = shard_of(rows[order], n_threads=3)
-    label_rows(shard, model, scores=True)
+    scores = label_rows(shard, model)
     assert np.array_equal(labels_in(shard), labels[order])
-    scores = np.concatenate([block.state("score", np.float64) for block in shard.blocks])
     assert np.array_equal(scores > 0, labels[order] < 0)
 
 
@@ -244,7 +245,7 @@ def test_threads_and_storage_change_no_bit(rules, small_sample):
 
 
 def test_ranks_change_no_bit(mpirun):
-    done = mpirun(3, "-m", "mpi4py", "-m", "tests.ranks_clubs")
+    done = mpirun(3, "-m", "mpi4py", "-m", "tests.clubs.ranks_clubs")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("the same") == 5
 
@@ -297,7 +298,7 @@ def test_a_streamed_input_is_read_at_most_four_times():
             return None
 
     source = Counted(mixtures.with_speck(1_000_000, 4, 4, 0.01, seed=36)[0])
-    shard = Shard(source, Group(), Options(memory=1 << 20, n_threads=1))
+    shard = open_shard(source, Group(), "clubs", memory=1 << 20, n_threads=1)
     assert shard.streamed
     assert len(skeleton.fit_clubs(shard, shard.options).sizes) == 5
     shard.close()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from reference import open_shard
 from scipy import special, stats
 from sklearn.metrics import calinski_harabasz_score
 
@@ -14,8 +15,6 @@ from hpcluster.clubs.sample import N_BINS, UNIT
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.tree import Blocks
 from hpcluster.core.parallel import Group
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 RANDOM = np.random.default_rng(0)
@@ -37,7 +36,7 @@ def mixture():
 
 
 def shard_of(rows):
-    return Shard(ArraySource(rows), Group(), Options(n_threads=1))
+    return open_shard(ArraySource(rows), Group(), "clubs", n_threads=1)
 
 
 def summary(*groups):

@@ -191,7 +191,8 @@ def test_estimators_and_commands_read_each_others_results(cli, tmp_path):
 
 
 def test_the_examples_in_docstrings():
-    assert doctest.testmod(hpcluster.estimators.kmeans) == (0, 1)
+    (example,) = doctest.DocTestFinder(recurse=False).find(KMeans, globs={"KMeans": KMeans})
+    assert doctest.DocTestRunner().run(example) == (0, 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

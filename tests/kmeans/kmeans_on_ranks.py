@@ -3,12 +3,10 @@
 import hashlib
 
 import numpy as np
-from reference import blobs
+from reference import blobs, open_shard
 
 from hpcluster.core.parallel import world
 from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 
@@ -30,8 +28,8 @@ def digest(group, n_threads=1):
         cuts[2:-1][:1] = cuts[1]
         own = slice(int(cuts[group.rank]), int(cuts[group.rank + 1]))
         source = ArraySource(rows[own], weights[own] if weighted else None, own.start, n)
-        options = Options(n_clusters=6, init=init, seed=5, max_iter=4, n_threads=n_threads)
-        model = fit_kmeans(shard := Shard(source, group, options), options)
+        options = {"n_clusters": 6, "init": init, "seed": 5, "max_iter": 4, "n_threads": n_threads}
+        model = fit_kmeans(shard := open_shard(source, group, **options), shard.options)
         for part in group.gather_all(shard.map(lambda block: block.labels.tobytes())):
             found.update(b"".join(part))
         found.update(model.centers.tobytes() + model.inertia.hex().encode())

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from hpcluster import KMeans, PowerIterationClustering
-from hpcluster.kmeans import divided
+from hpcluster.kmeans.split import centers
 
 WORLD = MPI.COMM_WORLD
 
@@ -52,7 +52,7 @@ def peak_bytes(split):
 
 def main():
     warnings.simplefilter("ignore")
-    divided._BATCH_ROWS = 1000
+    centers._BATCH_ROWS = 1000
     splits = "rows", "centers", "2x2"
     dense, _ = reference.blobs(9000, 8, 7, spread=0.1)
     weights = np.random.default_rng(0).random(9000)

@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import blobs, costs, fit, labels_of, lloyd, shard_of
+from reference import blobs, costs, fit, labels_of, lloyd, open_shard, shard_of
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
+import hpcluster
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
 from hpcluster.exact import NO_WEIGHTS
-from hpcluster.kmeans.draw import costliest, draw
-from hpcluster.kmeans.fit import TooFewDistinctRows, fit_kmeans
-from hpcluster.kmeans.nearest import label_rows
-from hpcluster.options import Options
-from hpcluster.shard.shard import Shard
+from hpcluster.kmeans.fit import fit_kmeans
+from hpcluster.kmeans.nearest import nearest_labeler
+from hpcluster.metrics import EUCLIDEAN
+from hpcluster.model import Shortfall
+from hpcluster.shard.sampling import costliest, draw
 from hpcluster.source import ArraySource
 
 INITS = ("parallel", "k-means++", "random")
@@ -84,7 +85,8 @@ def test_far_tight_clusters_are_told_apart():
     rows = (places[truth] + noise).astype(np.float32)
     model, labels = fit(rows, n_clusters=4, init=places)
     np.testing.assert_array_equal(labels, truth)
-    label_rows(shard := shard_of(rows), model.centers)
+    shard = shard_of(rows)
+    shard.map(nearest_labeler(shard, model.centers, EUCLIDEAN))
     np.testing.assert_array_equal(labels_of(shard), truth)
     assert adjusted_rand_score(truth, fit(rows, n_clusters=4)[1]) == 1
 
@@ -135,9 +137,9 @@ def test_empty_clusters_are_filled_and_labels_match_the_centres(max_iter):
 @pytest.mark.parametrize("copies", [1, 12_000])
 @pytest.mark.parametrize("init", [*INITS, column(0.0, 0.5, 9)])
 def test_too_few_distinct_rows_are_refused(init, copies):
-    with pytest.raises(TooFewDistinctRows, match="only 2 distinct rows") as refusal:
+    with pytest.raises(Shortfall, match="only 2 distinct rows") as refusal:
         fit(np.tile(column(0.1, 0.1, 0.1, 0.7, 0.7), (copies, 1)), n_clusters=3, init=init)
-    assert refusal.value.model.n_iter < 10
+    assert refusal.value.fit_anyway().n_iter < 10
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,7 @@ def test_too_few_distinct_rows_are_refused(init, copies):
 )
 def test_bad_input_is_named(rows, options, cause):
     with pytest.raises(InputError, match=cause):
-        fit(rows, **options)
+        hpcluster.KMeans(**options).fit(rows)
 
 
 def test_skipped_rows_are_as_if_absent():
@@ -177,7 +179,7 @@ def test_more_starts_keep_the_best():
 def test_row_numbers_past_two_to_the_31():
     rows, truth = blobs(6000, 2, 3, seed=1, spread=0.005)
     source = ArraySource(rows, first=2**32, n_samples=2**32 + len(rows))
-    shard = Shard(source, Group(), Options(n_clusters=3))
+    shard = open_shard(source, Group(), n_clusters=3)
     for block in shard.blocks:
         block.first += 2**32  # as if other ranks held the rows before
     fit_kmeans(shard, shard.options)

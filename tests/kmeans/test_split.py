@@ -75,17 +75,17 @@ class Interrupting(Journal):
     [
         (fit_kmeans, {"metric": "manhattan", "init": "maxmin", "theta": 0.5, "tol": 0}),
         (fit_kmeans, {"metric": "msd", "init": "random", "tol": 0}),
-        (fit_chosen, {"counts": "1:5"}),
-        (fit_chosen, {"counts": "auto"}),
-        (fit_pic, {"n_landmarks": 60, "max_iter": 2000}),
+        (fit_chosen, {"n_clusters": "1:5"}),
+        (fit_chosen, {"n_clusters": "auto"}),
+        (fit_pic, {"algorithm": "pic", "n_landmarks": 60, "max_iter": 2000}),
     ],
 )
 def test_a_resumed_run_ends_the_same(fit, options, tmp_path):
     rows, journal = reference.blobs(3000, 3, 4, spread=0.08)[0], Interrupting(tmp_path / "saved")
-    shard = reference.shard_of(rows, n_clusters=5, **options)
+    shard = reference.shard_of(rows, **{"n_clusters": 5} | options)
     expected, labels = fit(shard, shard.options, Monitor()), reference.labels_of(shard)
     for _ in range(100):
-        shard = reference.shard_of(rows, n_clusters=5, **options)
+        shard = reference.shard_of(rows, **{"n_clusters": 5} | options)
         try:
             model = fit(shard, shard.options, Monitor(journal=journal))
             break

@@ -1,29 +1,35 @@
 """Run by test_balance.py on three ranks."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
+from reference import open_shard
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.core.parallel import Group, world
+from hpcluster.kmeans import memory as needs
 from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.options import Options
 from hpcluster.shard import balance
 from hpcluster.shard.memory import disk, plan
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 group = world()
-plan._MOST_BLOCK_ROWS, plan._ROWS_PER_CLUSTER = 700, 1
+plan._MOST_BLOCK_ROWS, needs._ROWS_PER_CLUSTER = 700, 1
 plan.MemoryPlan.room = property(lambda self: self.budget.n_bytes)
 N = 9000
 ROWS = np.random.default_rng(0).random((N, 5), np.float32)
 ROWS[::53, 2] = ROWS[2900:3700, 0] = np.nan
 WEIGHTS = np.arange(N) % 3 / 2
-OPTIONS = Options(n_clusters=8, tol=0, max_iter=12, n_init=2, missing="skip", n_threads=1)
+OPTIONS = {
+    "n_clusters": 8,
+    "tol": 0,
+    "max_iter": 12,
+    "n_init": 2,
+    "missing": "skip",
+    "n_threads": 1,
+}
 
 
 class Everywhere(ArraySource):
@@ -43,14 +49,14 @@ def bits(shard, monitor=None):
 
 def forced():
     """After every iteration the boundaries jump anywhere, which leaves ranks empty too."""
-    expected = bits(Shard(ArraySource(ROWS, WEIGHTS), Group(), OPTIONS))
+    expected = bits(open_shard(ArraySource(ROWS, WEIGHTS), Group(), **OPTIONS))
     random = np.random.default_rng(1)
 
     def anywhere(*_):
         return [0, *sorted(np.clip(random.integers(-2000, N + 2000, 2), 0, N).tolist()), N]
 
     for memory, search in (None, "bounds"), (1, "bounds"), (60_000, "grid"):
-        shard = Shard(Everywhere(), group, replace(OPTIONS, memory=memory, search=search))
+        shard = open_shard(Everywhere(), group, **OPTIONS, memory=memory, search=search)
         shard.balancer.boundaries = anywhere
         assert bits(shard) == expected
         shard.close()
@@ -58,7 +64,7 @@ def forced():
 
 def measured():
     """Rank 0 takes four times as long over the same work, so it should end with a ninth."""
-    shard = Shard(Everywhere(), group, OPTIONS)
+    shard = open_shard(Everywhere(), group, **OPTIONS)
     clock = [0.0]  # in place of the real ones, which a busy machine would disturb
 
     def visit(block):
@@ -79,7 +85,7 @@ def measured():
 
 def failure():
     """The receiver's disk fills in the middle of a move."""
-    shard = Shard(Everywhere(), group, replace(OPTIONS, memory=1))
+    shard = open_shard(Everywhere(), group, **OPTIONS, memory=1)
     shard.map(lambda block: block.labels.sum())
 
     def refuse(*_):
@@ -105,8 +111,9 @@ def traffic():
     for n_rows in 3000, 300_000:
         # Whole numbers, since the width of a sum follows the range of the values.
         rows, meter = np.random.default_rng(2).integers(99, size=(n_rows, 5)).astype("f4"), Meter()
-        options = Options(8, rows[:8], tol=0, max_iter=6, n_threads=1, balance=False)
-        fit_kmeans(Shard(Everywhere(rows, None), group, options), options, Monitor(meter))
+        options = {"init": rows[:8], "tol": 0, "max_iter": 6, "n_threads": 1, "balance": False}
+        shard = open_shard(Everywhere(rows, None), group, **options)
+        fit_kmeans(shard, shard.options, Monitor(meter))
         most.append(np.diff(meter.readings, axis=0).max(axis=0))
     assert (most[0] > 0).all() and (most[1] <= most[0]).all(), most
 

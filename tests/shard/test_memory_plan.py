@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reference import open_shard
 
-from hpcluster.cli.arguments import size
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
-from hpcluster.options import Options
+from hpcluster.options.resources import size
 from hpcluster.shard.memory import limits, plan
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 from hpcluster.store.inputs.direct.sources import DenseSource
 from hpcluster.store.workload import Workload
@@ -97,14 +96,12 @@ def test_a_k_that_cannot_fit_is_refused_before_any_row_is_read():
     source = Workload(10**7, 10**5, 1)
     source.read = None
     with pytest.raises(InputError, match=r"n_clusters=1000000: .* TiB .*smaller k"):
-        Shard(source, Group(), Options(n_clusters=10**6))
+        open_shard(source, Group(), n_clusters=10**6)
     with pytest.raises(InputError, match="a larger --memory"):
-        Shard(source, Group(), Options(40, "random", memory=1 << 20, n_threads=1))
-    with pytest.raises(InputError, match="default seeding"):
-        plan._check_seeding(source, Options(n_clusters=100), 1, limits.Budget(GB, GB, ""))
+        open_shard(source, Group(), n_clusters=40, init="random", memory=1 << 20, n_threads=1)
     held = ArraySource(np.broadcast_to(np.float32(0), (10**7, 10**5)))
     with pytest.raises(InputError, match="smaller k"):
-        Shard(held, Group(), Options(n_clusters=10**6))
+        open_shard(held, Group(), n_clusters=10**6)
 
 
 def test_a_dry_run_reads_no_row_and_writes_nothing(cli, tmp_path, monkeypatch):

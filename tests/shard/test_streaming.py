@@ -11,15 +11,16 @@ import pytest
 import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import open_shard
 from sklearn.datasets import dump_svmlight_file
 from trials import bits
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
+from hpcluster.kmeans import memory
 from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.options import Options
+from hpcluster.shard.block import Key, Lifetime
 from hpcluster.shard.memory import disk, plan
-from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Source, densify
 from hpcluster.store.inputs.open import InputOptions, open_input
 from hpcluster.store.workload import Workload
@@ -46,7 +47,7 @@ def small_blocks():
     """So that a few thousand rows make many blocks, and a budget counts from its first byte."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "_MOST_BLOCK_ROWS", 500)
-        patch.setattr(plan, "_ROWS_PER_CLUSTER", 1)
+        patch.setattr(memory, "_ROWS_PER_CLUSTER", 1)
         patch.setattr(plan.MemoryPlan, "room", property(lambda self: self.budget.n_bytes))
         yield
 
@@ -57,9 +58,9 @@ def without_scratch_space(monkeypatch):
 
 
 def fitted(source, **options):
-    options = Options(**{"n_clusters": 7, "n_threads": 2, "tol": 0} | options)
-    shard = Shard(source, Group(), options)
-    model = fit_kmeans(shard, options)
+    options = {"n_clusters": 7, "n_threads": 2, "tol": 0} | options
+    shard = open_shard(source, **options)
+    model = fit_kmeans(shard, shard.options)
     labels = np.concatenate(shard.map(lambda block: block.in_source_order(block.labels).copy()))
     shard.close()
     return shard, (model.centers.tobytes(), model.inertia, model.n_iter, labels.tobytes())
@@ -117,7 +118,7 @@ def test_rows_that_cannot_be_mapped(opened, layout):
 
 def test_the_seeding_sample_is_streamed_too(monkeypatch):
     monkeypatch.setattr(plan, "_MOST_BLOCK_ROWS", 5000)
-    monkeypatch.setattr(plan, "_sample_bytes", lambda *_: 0)
+    monkeypatch.setattr(memory, "_sample_bytes", lambda *_: 0)
     rows = Workload(60_000, 5, 6, noise=0.05).read(0, 60_000)
     assert fitted(Unheld(rows), memory=1, max_iter=1)[1] == fitted(ArraySource(rows), max_iter=1)[1]
 
@@ -135,34 +136,37 @@ def test_sparse_rows_come_back_from_scratch():
     rows, columns = np.nonzero(dense)
     starts = np.searchsorted(rows, np.arange(len(dense) + 1))
     sparse = Csr(dense[rows, columns], columns.astype(np.int32), starts, dense.shape)
-    shard = Shard(Unheld(sparse), Group(), Options(memory=1))
+    shard = open_shard(Unheld(sparse), Group(), memory=1)
     assert np.array_equal(np.concatenate(shard.map(lambda block: densify(block.rows))), dense)
     assert np.array_equal(shard.take(np.array([5999, 3, 700])), dense[[5999, 3, 700]])
     shard.close()
 
 
+KEYS = {
+    kind + letter: Key(f"test {kind} {letter}", np.int64, lifetime, fill=None)
+    for kind, lifetime in (("state", Lifetime.STATE), ("array", Lifetime.CACHE))
+    for letter in "ab"
+}
+
+
 @settings(max_examples=40)
 @given(
     st.integers(1, 300_000),
-    st.lists(
-        st.tuples(st.sampled_from(["state", "array", "cache", "drop"]), st.sampled_from("ab"))
-    ),
+    st.lists(st.tuples(st.sampled_from(["state", "array", "drop"]), st.sampled_from("ab"))),
 )
 def test_state_is_never_lost_and_never_over_budget(memory, steps):
-    shard = Shard(Unheld(ROWS), Group(), Options(memory=memory, n_threads=2))
+    shard = open_shard(Unheld(ROWS), Group(), memory=memory, n_threads=2)
     counts = {}
 
     def count_visit(block, kind, name):
         if kind == "state":
-            values = block.state(name, np.int64, block.first, width=2)
-        elif kind == "cache":
-            values = block.cache.setdefault(name, (1, np.full(300, block.first)))[1]
+            values = block.state(KEYS[name])
         else:
             if counts[name]:
-                assert block.array(name, 900, np.int64, write=False)[-1] >= block.first
-            values = block.array(name, 900, np.int64)
+                assert block.array(KEYS[name], 900, write=False)[-1] >= block.first
+            values = block.array(KEYS[name], 900)
             assert values.ctypes.data % 64 == 0
-            values[: 0 if counts[name] else None] = block.first
+        values[: 0 if counts[name] else None] = block.first
         assert (values == block.first + counts[name]).all()
         assert np.array_equal(block.rows, ROWS[block.span.start : block.span.stop])
         values += 1
@@ -170,15 +174,14 @@ def test_state_is_never_lost_and_never_over_budget(memory, steps):
     for kind, letter in steps:
         if kind == "drop":
             names = [name for name in counts if name.endswith(letter)]
-            shard.drop_state(*names)
+            shard.drop_state(*map(KEYS.get, names))
             counts |= dict.fromkeys(names, 0)
             continue
         name = kind + letter
         counts.setdefault(name, 0)
         shard.map(lambda block, kind=kind, name=name: count_visit(block, kind, name))
         counts[name] += 1
-        tables = [table for block in shard.blocks for table in (block.held, block.cache)]
-        held = [it[1] if isinstance(it, tuple) else it for table in tables for it in table.values()]
+        held = [values for block in shard.blocks for values in block.held.values()]
         assert sum(values.nbytes for values in held) == shard.block_cache.n_bytes_held <= memory
     shard.close()
 
@@ -200,7 +203,7 @@ def test_blocks_that_pruning_settles_are_not_read(opened):
 def test_the_next_block_is_read_while_this_one_is_visited(monkeypatch):
     without_scratch_space(monkeypatch)
     source = Unheld(ROWS)
-    shard = Shard(source, Group(), Options(memory=1, n_threads=1))
+    shard = open_shard(source, Group(), memory=1, n_threads=1)
     source.reads.clear()
     shard.map(lambda block: block.labels.sum())
     assert not source.reads
@@ -217,14 +220,14 @@ def test_pages_that_are_not_cached_are_fetched_ahead(opened, monkeypatch):
     monkeypatch.setattr(disk.DiskFile, "is_cached", lambda *_: False)
     monkeypatch.setattr(disk.Mapped, "prepare", lambda self: fetched.append(self.offset))
     with opened() as source:
-        shard = Shard(source, Group(), Options(memory=1, n_threads=1))
+        shard = open_shard(source, Group(), memory=1, n_threads=1)
         shard.close()
         assert fetched == [source.locate(block.first, 0).offset for block in shard.blocks[1:]]
 
 
 def test_an_input_that_changes_under_a_streamed_job_is_named(opened, tmp_path):
     with opened() as source:
-        shard = Shard(source, Group(), Options(memory=1))
+        shard = open_shard(source, Group(), memory=1)
         os.truncate(tmp_path / "in.h5", 50_000)
         with pytest.raises(InputError, match=r"in\.h5: it has changed"):
             shard.map(lambda block: block.rows.sum())
@@ -280,9 +283,9 @@ class FarRows(Source):
 
 @pytest.mark.parametrize("first", [2**31 - 3000, 2**32 + 7])
 def test_row_numbers_past_32_bits(first):
-    from hpcluster.kmeans.draw import costliest, draw
+    from hpcluster.shard.sampling import costliest, draw
 
-    shard = Shard(FarRows(first), Group(), Options(memory=1))
+    shard = open_shard(FarRows(first), Group(), memory=1)
     for block in shard.blocks:
         block.first += first  # as if other ranks held the rows before
     farthest = costliest(shard, 5, lambda block: block.rows[:, 0].astype(float))

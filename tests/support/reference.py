@@ -1,10 +1,15 @@
 """Plain NumPy answers to test against, and the shortest way to a fit."""
 
+import functools
+
 import numpy as np
 
+from hpcluster.algorithms import ALGORITHMS
 from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
-from hpcluster.options import Options
+from hpcluster.options.preparation import PreparationOptions
+from hpcluster.options.resources import Resources
+from hpcluster.preparation import Preparation
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
@@ -38,8 +43,21 @@ def blobs(n, d, k, seed=0, spread=0.05, dtype=np.float32):
     return np.clip(rows * 255, 0, 255).astype(dtype), truth
 
 
+def open_shard(source, group=None, algorithm="kmeans", **given):
+    """A shard as the pipeline opens it, with the algorithm's own options in `options`."""
+    algorithm = ALGORITHMS[algorithm]
+    kinds = algorithm.options_class, PreparationOptions, Resources
+    assert given.keys() <= {name for kind in kinds for name in kind.among(given)}
+    options, preparation, resources = (kind(**kind.among(given)) for kind in kinds)
+    preparation = Preparation(preparation, algorithm.metric(options).unit_length)
+    needs = functools.partial(algorithm.needs, options)
+    shard = Shard(source, group or Group(), resources, preparation, needs)
+    shard.options = options
+    return shard
+
+
 def shard_of(rows, weights=None, **options):
-    return Shard(ArraySource(rows, weights), Group(), Options(**options))
+    return open_shard(ArraySource(rows, weights), **options)
 
 
 def labels_of(shard):

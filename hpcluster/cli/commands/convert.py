@@ -31,9 +31,11 @@ def run(job: Job) -> None:
     from hpcluster.core.wording import printable
     from hpcluster.store.convert import convert
     from hpcluster.store.inputs.open import InputOptions
+    from hpcluster.store.outputs.names import check_name_for_hdf5
 
     inputs, options = job.arguments.inputs, build(InputOptions, job.arguments)
     output = job.claim_output(".convert.h5", *inputs, options.weights)
+    check_name_for_hdf5(output.path)
     facts = convert(inputs, options, output, job.monitor.listener)
     facts |= {"output": str(output.path), "seconds": {"total": job.seconds}}
     headline = (

@@ -8,8 +8,10 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from hpcluster.cli.arguments import add_output, add_threads, build, count, section
-from hpcluster.options import Options
+from hpcluster.cli.arguments import add_options, add_output, build, section
+from hpcluster.options.algorithm import AlgorithmOptions
+from hpcluster.options.fields import count
+from hpcluster.options.resources import Resources
 
 if TYPE_CHECKING:
     from hpcluster.cli.job import Job
@@ -29,17 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=float, metavar="F", default=0.1, help="share (default: %(default)s)")
     add("--seed", type=int, metavar="S", default=0, help="(default: %(default)s)")
     add_output(parser, "the HDF5 file to write", required=True)
-    add_threads(parser)
+    add_options(parser, Resources, "n_threads")
 
 
 def run(job: Job) -> None:
     from hpcluster.store.outputs.generated import write_workload
+    from hpcluster.store.outputs.names import check_name_for_hdf5
     from hpcluster.store.workload import Workload
 
-    asked, options = job.arguments, build(Options, job.arguments)
+    asked, options = job.arguments, build(AlgorithmOptions, job.arguments)
     workload = Workload(asked.rows, asked.dims, asked.clusters, asked.noise, options.seed)
     output = job.claim_output(".h5")
-    n_threads = options.n_threads or job.group.share_of_cores()
+    check_name_for_hdf5(output.path)
+    n_threads = build(Resources, asked).n_threads or job.group.share_of_cores()
     write_workload(output, workload, n_threads, job.monitor.listener)
     facts = {
         "n_samples": asked.rows,

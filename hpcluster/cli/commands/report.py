@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hpcluster.algorithms import algorithm_of
 from hpcluster.cli.arguments import add_output, add_result, section
 
 if TYPE_CHECKING:
@@ -41,11 +42,12 @@ def _report(job: Job) -> None:
     if page.path.suffix.lower() in (".png", ".svg", ".pdf"):
         raise InputError("the report is HTML; save its figures with --figures DIR and --format")
     result = read_result(asked.result)
+    algorithm = algorithm_of(result)
     for library in "matplotlib", "jinja2":
         require(library, "report", "a report")
     from hpcluster.report.page import drawn_charts, render_page
 
-    with drawn_charts(result, asked.result) as charts:
+    with drawn_charts(result, asked.result, algorithm) as charts:
         figures = {}
         if asked.figures:
             with disk_errors(asked.figures):
@@ -53,7 +55,7 @@ def _report(job: Job) -> None:
             for chart in charts:
                 path = asked.figures / f"{chart.name}.{asked.format}"
                 figures[Output(path, overwrite=asked.overwrite, inputs=[asked.result])] = chart
-        page.write_bytes(render_page(result, charts).encode(errors="backslashreplace"))
+        page.write_bytes(render_page(result, charts, algorithm).encode(errors="backslashreplace"))
         for output, chart in figures.items():
             output.write_bytes(chart.to_bytes(asked.format))
     facts = {"output": page.path, "figures": [output.path for output in figures]}

@@ -9,11 +9,11 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import inline, kernel
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN, MSD
 from hpcluster.kernels.base.fetch import AHEAD
 from hpcluster.kernels.base.simd import get, put
 from hpcluster.kernels.base.sums import add_to_bins
 
-EUCLIDEAN, MANHATTAN, MSD = 0, 1, 2
 STRANDS = 8  # part of the definition, so not the processor's width; NumPy sums the same way
 
 
@@ -55,7 +55,7 @@ def cost(
     if metric == MANHATTAN or magnitudes == 0:
         return magnitudes
     stretch = 2 - abs(signed) / magnitudes
-    return stretch * stretch * squares
+    return stretch * stretch * squares if metric == MSD else np.nan
 
 
 @kernel

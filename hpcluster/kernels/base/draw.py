@@ -65,3 +65,16 @@ def thin(
             kept[count], new_weights[count] = row, weight / min(chance, 1.0)
             count += 1
     return kept[:count].copy(), new_weights[:count].copy()
+
+
+@kernel
+def draw_by_label(
+    key: int, first: int, labels: np.ndarray, chances: np.ndarray, drawn: np.ndarray
+) -> int:
+    """Put in `drawn` the rows that win their label's chance, and count them. -1 has the last."""
+    count = 0
+    for row in range(len(labels)):
+        if uniform(key, first + row) < chances[labels[row]]:
+            drawn[count] = row
+            count += 1
+    return count

@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import kernel
-from hpcluster.kernels.base.distance import EUCLIDEAN, cost
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN
+from hpcluster.kernels.base.distance import cost
 from hpcluster.kernels.base.sums import add_to_bins
 
 WIDTH = 8

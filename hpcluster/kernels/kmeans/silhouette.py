@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import kernel
-from hpcluster.kernels.base.distance import EUCLIDEAN, MANHATTAN
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN
 from hpcluster.kernels.base.simd import get
 
 FOLDS = 8

@@ -14,7 +14,7 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import inline, kernel
-from hpcluster.kernels.base.distance import MANHATTAN
+from hpcluster.kernels.base.cost_codes import MANHATTAN
 from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.base.squares import fold_minimum, line_minima
 from hpcluster.kernels.search.panel import Panel, aligned
@@ -42,7 +42,7 @@ FAR = 65535
 _CLASSES, _GRADES = 16, 256
 
 
-class Layout(NamedTuple):
+class Tiling(NamedTuple):
     """A block's rows in tiles. What is not kept is empty."""
 
     order: np.ndarray  # int32 rows, tile after tile
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
 
 
 @kernel
-def wear_margins(layout: Layout, moves: np.ndarray, padding: np.ndarray, todo: np.ndarray) -> int:
+def wear_margins(layout: Tiling, moves: np.ndarray, padding: np.ndarray, todo: np.ndarray) -> int:
     """Take the centres' uint16 `moves` off the margins, and list the tiles that lose one.
 
     `padding` is not zero where a margin belongs to no centre.
@@ -79,7 +79,7 @@ def wear_margins(layout: Layout, moves: np.ndarray, padding: np.ndarray, todo: n
 
 
 @inline
-def _list_candidates(layout: Layout, number: int, k: int, listed: np.ndarray) -> int:
+def _list_candidates(layout: Tiling, number: int, k: int, listed: np.ndarray) -> int:
     """List from k + STEP the centres that a tile must meet: its own, and those with no margin left.
 
     Returns k, with nothing listed, if they are nearly all.
@@ -157,7 +157,7 @@ def _sort_keys(results: np.ndarray) -> Any:
 
 @inline
 def _record(
-    labels: np.ndarray, layout: Layout, start: int, tile: Tile, changes: Changes, n_changed: int
+    labels: np.ndarray, layout: Tiling, start: int, tile: Tile, changes: Changes, n_changed: int
 ) -> int:
     """Take a tile's winners as its labels, and list those that change."""
     count, is_sorted = min(len(labels) - start, ROWS), len(layout.owners) > 0
@@ -193,7 +193,7 @@ def search_tiles(
     todo: np.ndarray,
     panel: Panel,
     sums: np.ndarray | None,
-    layout: Layout,
+    layout: Tiling,
     unpacked: bool,
     pruned: bool,
     given: np.ndarray,
@@ -250,7 +250,7 @@ def search_tiles(
 
 
 @kernel
-def sort_rows(labels: np.ndarray, old: Layout, new: Layout, in_turn: np.ndarray) -> None:
+def sort_rows(labels: np.ndarray, old: Tiling, new: Tiling, in_turn: np.ndarray) -> None:
     """Set the new order and owners: by class of distance, by label as `in_turn` lists them, and
     by grade of margin. The two layouts may share their arrays.
     """

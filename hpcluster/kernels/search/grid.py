@@ -12,7 +12,8 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import inline, kernel
-from hpcluster.kernels.base.distance import MANHATTAN, MSD, cost
+from hpcluster.kernels.base.cost_codes import MANHATTAN, MSD
+from hpcluster.kernels.base.distance import cost
 from hpcluster.kernels.base.simd import get, put
 from hpcluster.kernels.search.steps import ROWS, STEP
 

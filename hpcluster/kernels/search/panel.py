@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import inline, kernel, routine
-from hpcluster.kernels.base.distance import EUCLIDEAN
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN
 from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.search.packing import per_word, store_coordinates
 

@@ -22,7 +22,8 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import bare, inline, routine
-from hpcluster.kernels.base.distance import EUCLIDEAN, MANHATTAN, MSD, cost
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN, MSD
+from hpcluster.kernels.base.distance import cost
 from hpcluster.kernels.base.fetch import fetch_row
 from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.base.squares import transpose

@@ -28,7 +28,7 @@ _AHEAD = 64  # entries
 _STRIP = 256  # columns transposed at a time
 
 
-class Table(NamedTuple):
+class Postings(NamedTuple):
     """Centres, prepared for the filter. The padding is never nearest."""
 
     exact: np.ndarray  # (k, d) float64
@@ -87,7 +87,7 @@ def own_costs(
 
 @kernel
 def measure_centers(
-    table: Table, previous: np.ndarray, moves: np.ndarray, chosen: tuple[int, int]
+    table: Postings, previous: np.ndarray, moves: np.ndarray, chosen: tuple[int, int]
 ) -> None:
     """Renew the chosen centres' units and lengths, and note how far each is from `previous`."""
     centers, d = table.exact, table.exact.shape[1]
@@ -105,7 +105,7 @@ def measure_centers(
 
 
 @kernel
-def fill_terms(table: Table, columns: tuple[int, int]) -> None:
+def fill_terms(table: Postings, columns: tuple[int, int]) -> None:
     (k, d), width = table.exact.shape, table.terms.shape[1]
     strip, square = np.zeros(LANES * _STRIP, np.int32), np.empty(LANES * LANES, np.int32)
     for start in range(columns[0], columns[1], _STRIP):
@@ -175,7 +175,7 @@ def _norms(data: np.ndarray, start: int, stop: int) -> tuple[float, float]:
 
 @inline
 def _nearest(
-    rows: Csr, row: int, table: Table, products: np.ndarray, lowers: np.ndarray
+    rows: Csr, row: int, table: Postings, products: np.ndarray, lowers: np.ndarray
 ) -> tuple[int, float]:
     """The row's label, and a lower bound on how much further off every other centre is."""
     (k, d), width = table.exact.shape, table.terms.shape[1]
@@ -234,7 +234,7 @@ def _nearest(
 @kernel
 def search_rows(
     rows: Csr,
-    table: Table,
+    table: Postings,
     labels: np.ndarray,
     gaps: np.ndarray,
     lost: np.ndarray,

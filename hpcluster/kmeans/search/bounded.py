@@ -13,6 +13,8 @@ from hpcluster.kmeans.search.full import (
     NO_KEYS,
     NO_MARGINS,
     NO_OWNERS,
+    ORDER,
+    OWNERS,
     FullSearch,
     Moves,
     count_tiles,
@@ -21,14 +23,17 @@ from hpcluster.kmeans.search.full import (
 )
 from hpcluster.kmeans.search.schedule import Schedule, Step, TileCosts
 from hpcluster.metrics import Metric
-from hpcluster.shard.block import Block
+from hpcluster.shard.block import Block, Key, Lifetime
 from hpcluster.shard.shard import Shard
+
+_KEYS, _MARGINS = (Key(f"search {name}", np.uint16, Lifetime.CACHE) for name in ("keys", "margins"))
+_SCHEDULE = Key("search schedule", lifetime=Lifetime.CACHE)
 
 
 class BoundedSearch(FullSearch):
     """`pruning` is never, auto or always. It keeps only what the memory budget has room for."""
 
-    keeps_state = True
+    kept = ORDER, OWNERS, _KEYS, _MARGINS, _SCHEDULE
 
     def __init__(
         self, shard: Shard, metric: Metric, centers: np.ndarray, pruning: str, n_passes: int
@@ -58,12 +63,12 @@ class BoundedSearch(FullSearch):
         lists, frame, n_tiles = scratch.reserve(block.n_rows), self.frame, count_tiles(block)
         if not n_tiles:
             return listed_moves(0)
-        held_frame, schedule = block.cache.get("search schedule", (None, None))
+        held_frame, schedule = block.notes.get(_SCHEDULE, (None, None))
         if held_frame is not frame:
             packs = 4 * frame.words_kept <= self._spare
             costs = TileCosts(len(self.centers), frame.n_words, self._row_bytes, packs)
             schedule = Schedule(costs, self._pruning, self._n_left)
-            block.cache["search schedule"] = frame, schedule
+            block.notes[_SCHEDULE] = frame, schedule
         was_sorted, step = schedule.is_sorted, schedule.next_step()
         graded = schedule.grades and not (was_sorted and step is Step.REST)
         layout = self._layout(block, frame, schedule.is_sorted, graded, step)
@@ -80,22 +85,20 @@ class BoundedSearch(FullSearch):
 
     def _layout(
         self, block: Block, frame: Frame, is_sorted: bool, graded: bool, step: Step
-    ) -> bounds.Layout:
+    ) -> bounds.Tiling:
         n_tiles = count_tiles(block)
         padded = n_tiles * ROWS
         order, fresh = scratch.every, step in (Step.PACK, Step.SORT)
         packed = self._packed(block, frame, self._spare, fresh)
         owners, keys, margins = NO_OWNERS, NO_KEYS, NO_MARGINS
         if graded:
-            keys = block.array("search keys", padded, np.uint16)
+            keys = block.array(_KEYS, padded)
         if is_sorted:
-            order = block.array("search order", padded, np.int32, fresh)
-            owners = block.array("search owners", padded, np.int32)
+            order = block.array(ORDER, padded, fresh)
+            owners = block.array(OWNERS, padded)
         if is_sorted and step is not Step.REST:
-            margins = block.array("search margins", n_tiles * self._width, np.uint16).reshape(
-                n_tiles, -1
-            )
-        return bounds.Layout(order, packed, owners, keys, margins)
+            margins = block.array(_MARGINS, n_tiles * self._width).reshape(n_tiles, -1)
+        return bounds.Tiling(order, packed, owners, keys, margins)
 
     def _clusters_in_turn(self, block: Block) -> np.ndarray:
         """Where a tile spans several clusters, they should be neighbours."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcluster.kernels.base.distance import MSD
 from hpcluster.kmeans.search.bounded import BoundedSearch
 from hpcluster.kmeans.search.full import FullSearch, count_tiles
 from hpcluster.kmeans.search.grid import GridSearch, bytes_per_row
@@ -35,7 +34,7 @@ def make_search(
 def _grid_wins(shard: Shard, metric: Metric, k: int, n_passes: int) -> bool:
     """By the cost model. Ranks may choose differently, as the labels are the same."""
     d, n_passes = shard.n_features, min(n_passes, _USUAL_PASSES)
-    if shard.n_samples * k * n_passes < _FEW_PAIRS or metric.code == MSD or d > 8:
+    if shard.n_samples * k * n_passes < _FEW_PAIRS or not metric.suits_grid or d > 8:
         return False
     n_tiles = max(map(count_tiles, shard.blocks), default=0)
     if not n_tiles or bytes_per_row(d) > shard.spare_bytes_per_row():

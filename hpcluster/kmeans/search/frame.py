@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from hpcluster.kernels.base.distance import EUCLIDEAN
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN
 from hpcluster.kernels.base.simd import LANES
 from hpcluster.kernels.search import panel
 from hpcluster.kernels.search.packing import PAIRS_ARE_FAST

@@ -13,26 +13,17 @@ from hpcluster.kernels.search.steps import ROWS, STEP
 from hpcluster.kernels.search.tiles import Changes
 from hpcluster.kmeans.search.frame import Frame
 from hpcluster.metrics import Metric
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block, Key, Lifetime
+from hpcluster.shard.shard import Shard
 
 NO_OWNERS, NO_KEYS = np.empty(0, np.int32), np.empty(0, np.uint16)
 NO_MARGINS = np.empty((0, 0), np.uint16)
 _NO_RUNS = np.empty((0, 2), np.int32)
-_STATE = [
-    f"search {name}"
-    for name in (
-        "int32",
-        "float32",
-        "order",
-        "owners",
-        "keys",
-        "margins",
-        "schedule",
-        "grid",
-        "cells",
-        "boxes",
-    )
-]
+
+ORDER, OWNERS = (Key(f"search {name}", np.int32, Lifetime.CACHE) for name in ("order", "owners"))
+_PACKED = {
+    word: Key(f"search {word.__name__}", word, Lifetime.CACHE) for word in (np.int32, np.float32)
+}
 
 Moves = tuple[np.ndarray, np.ndarray]  # the rows whose label changed, and their previous labels
 
@@ -61,7 +52,7 @@ def count_tiles(block: Block) -> int:
 class FullSearch:
     """Use as: `aim` at centres, `relabel` every block, and again; `close` at the end."""
 
-    keeps_state = False
+    kept: tuple[Key, ...] = ()  # in the blocks, between passes
 
     def __init__(self, shard: Shard, metric: Metric, centers: np.ndarray) -> None:
         self.shard, self.metric = shard, metric
@@ -75,14 +66,18 @@ class FullSearch:
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         """Update `labels` in place. The result lasts until this thread's next call."""
         lists, frame = scratch.reserve(block.n_rows), self.frame
-        layout = bounds.Layout(lists.every, frame.no_words, NO_OWNERS, NO_KEYS, NO_MARGINS)
+        layout = bounds.Tiling(lists.every, frame.no_words, NO_OWNERS, NO_KEYS, NO_MARGINS)
         todo = lists.every[: count_tiles(block)]
         return listed_moves(self._search(block, labels, frame, layout, todo, unpacked=True)[0])
 
+    def forget(self, block: Block) -> None:
+        """Free what is kept in this block."""
+        if self.kept:
+            block.drop(*self.kept, *_PACKED.values())
+
     def close(self) -> None:
-        """Free the per-row state."""
-        if self.keeps_state:
-            self.shard.drop_state(*_STATE)
+        if self.kept:
+            self.shard.drop_state(*self.kept, *_PACKED.values())
 
     def __enter__(self) -> Self:
         return self
@@ -102,14 +97,14 @@ class FullSearch:
         if 4 * frame.words_kept > spare_bytes:
             return frame.no_words
         size = (count_tiles(block) * frame.words_kept + LANES + 1) * ROWS
-        return block.array(f"search {frame.word.__name__}", size, frame.word, write)
+        return block.array(_PACKED[frame.word], size, write)
 
     def _search(
         self,
         block: Block,
         labels: np.ndarray,
         frame: Frame,
-        layout: bounds.Layout,
+        layout: bounds.Tiling,
         todo: np.ndarray,
         unpacked: bool,
         pruned: bool = False,

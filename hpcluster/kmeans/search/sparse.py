@@ -1,8 +1,7 @@
-"""Nearest centres and costs for sparse rows."""
+"""Nearest centres for sparse rows."""
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import numpy as np
@@ -10,38 +9,13 @@ import numpy as np
 from hpcluster.core.aligned import aligned_zeros
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.sparse import search as sparse_search
-from hpcluster.kernels.sparse.search import NARROW, WIDE, Table
+from hpcluster.kernels.sparse.search import NARROW, WIDE, Postings
 from hpcluster.kmeans.search.full import Moves
-from hpcluster.shard.shard import Block, Shard
-from hpcluster.source import Csr
+from hpcluster.shard.block import Block, Key
+from hpcluster.shard.shard import Shard
 
 _NO_GAPS = np.empty(0)
-_measured: list[tuple[weakref.ref[np.ndarray], np.ndarray]] = []
-
-
-def _squared_lengths(centers: np.ndarray) -> np.ndarray:
-    """Remembered for the latest centres, which are never changed, as every block needs them."""
-    for known, squares in _measured[:]:
-        if known() is centers:
-            return squares
-    squares = sparse_search.squared_lengths(centers)
-    _measured[:] = [(weakref.ref(centers), squares)]
-    return squares
-
-
-def own_costs(rows: Csr, labels: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    # A cluster at a time, so that its centre stays in cache.
-    order = np.argsort(labels) if len(labels) else np.arange(rows.shape[0])
-    return sparse_search.own_costs(rows, order, labels, centers, _squared_lengths(centers))
-
-
-def all_costs(rows: Csr, centers: np.ndarray) -> np.ndarray:
-    costs, squares = np.empty((rows.shape[0], len(centers))), _squared_lengths(centers)
-    order, labels = np.arange(rows.shape[0]), np.empty(rows.shape[0], np.int32)
-    for center in range(len(centers)):
-        labels.fill(center)
-        costs[:, center] = sparse_search.own_costs(rows, order, labels, centers, squares)
-    return costs
+_GAPS = Key("sparse gaps", np.float64)
 
 
 class SparseSearch:
@@ -53,7 +27,9 @@ class SparseSearch:
         step = NARROW if k <= NARROW else WIDE // 2
         width = -(-k // step) * step
         terms = aligned_zeros((d, width), np.int16)
-        self._table = Table(centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width))
+        self._table = Postings(
+            centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width)
+        )
         self._lost = np.zeros(k)  # the most that a row of each cluster has lost of its gap
         if bounded:
             self.close()
@@ -70,16 +46,19 @@ class SparseSearch:
         self._table, self._lost = table, (self._lost + closing) * (1 + 2.0**-50)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
-        gaps = block.state("sparse gaps", np.float64) if self._bounded else _NO_GAPS
+        gaps = block.state(_GAPS) if self._bounded else _NO_GAPS
         moved, previous = np.empty((2, block.n_rows), np.int32)
         count = sparse_search.search_rows(
             block.rows, self._table, labels, gaps, self._lost, moved, previous
         )
         return moved[:count], previous[:count]
 
+    def forget(self, block: Block) -> None:
+        block.drop(_GAPS)
+
     def close(self) -> None:
         if self._bounded:
-            self.shard.drop_state("sparse gaps")
+            self.shard.drop_state(_GAPS)
 
     def __enter__(self) -> Any:
         return self

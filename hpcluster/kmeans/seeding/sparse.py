@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from hpcluster.core.aligned import aligned_zeros
-from hpcluster.exact import NO_LABELS, Bins
-from hpcluster.kernels.base.draw import thin
 from hpcluster.kernels.sparse import moves as sparse_moves
 from hpcluster.kernels.sparse.moves import SLOTS, Clusters, Points
-from hpcluster.kmeans.search.sparse import all_costs, own_costs
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import thinning
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, Rows, stack_rows
 
 # Up to this many columns, sparse rows are seeded as dense rows are, and get the same start.
@@ -37,30 +37,15 @@ def searched_centers(shard: Shard, k: int, key: int, spherical: bool) -> np.ndar
     return np.bincount(places, rows.data * shares[owners], size).astype(float).reshape(-1, d)
 
 
-def add_gains(bins: np.ndarray, block: Block, costs: np.ndarray, trials: np.ndarray) -> None:
-    """Add to bins[t] what the rows, which have these costs, would save if trials[t] were chosen."""
-    for trial, offered in enumerate(all_costs(block.rows, trials).T):
-        Bins.add(bins[trial : trial + 1], np.maximum(costs - offered, 0), block.weights)
-
-
 def _sample(shard: Shard, count: int, key: int) -> tuple[Csr, np.ndarray]:
     """Collective. About `count` weighted rows: half drawn by weight, half by squared length."""
-    origin = np.zeros((1, shard.n_features))
-
-    def add_totals(block: Block, bins: np.ndarray) -> None:
-        Bins.add(bins[:1], own_costs(block.rows, NO_LABELS, origin), block.weights)
-        Bins.add(bins[1:], block.weights)
+    lengths, thins = Costs(np.zeros((1, shard.n_features))), shard.survey.n_weighted > count
+    choose = thinning(shard, count if thins else None, key, lambda block: lengths.own(block.rows))
 
     def keep(block: Block) -> tuple[int, Rows, np.ndarray]:
-        squares = own_costs(block.rows, NO_LABELS, origin)
-        kept, weights = thin(key, block.first, squares, block.weights, *chances)
+        kept, weights = choose(block)
         return block.first, block.take(kept), weights
 
-    chances = 0.0, np.inf
-    if shard.survey.n_weighted > count:
-        square, weight = Bins.to_floats(shard.sum(lambda: Bins.zeros(2), add_totals))
-        weight = weight or shard.n_samples
-        chances = (count / 2 / square, count / 2 / weight) if square else (0.0, count / weight)
     parts = [part for parts in shard.group.gather_all(shard.map(keep)) for part in parts]
     _, rows, weights = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
     return stack_rows(rows), np.concatenate(weights)

@@ -9,7 +9,7 @@ from hpcluster.kernels.search.panel import choose_frame
 
 # The search may measure as many distances as this many passes over the rows would,
 _PASSES = 3
-# or take a moment: this many differences of coordinates for each point and centre, and in all.
+# or, on small input, this many differences of coordinates for each point and centre, and in all.
 _WORK_PER_PAIR, _MOST_WORK = 4000, 2e9
 
 

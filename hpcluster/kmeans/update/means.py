@@ -10,7 +10,8 @@ from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kernels.base import sums
 from hpcluster.kmeans.search.full import Moves
 from hpcluster.metrics import Metric
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 
 class _Deltas:
@@ -82,7 +83,7 @@ class Means:
         self._stale.fill(False)
         means = self._row_format.to_floats(self.row_limbs[chosen])
         means /= self.weights[chosen, None]
-        if self._metric.unit_centers:
+        if self._metric.unit_length:
             lengths = np.sqrt(np.square(means).sum(axis=1))
             chosen, means = chosen[lengths > 0], means[lengths > 0] / lengths[lengths > 0, None]
         centers = previous.copy()

@@ -17,7 +17,8 @@ from hpcluster.kernels.kmeans import medians
 from hpcluster.kernels.kmeans.medians import ABOVE, BELOW, FOUND, INSIDE, Histogram, Hits
 from hpcluster.kmeans.update.means import Means
 from hpcluster.metrics import Metric
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 _STRIDE = 16  # rows for each one in a sample
 _LISTED = 1 << 16  # hits between two calls of the kernel
@@ -183,12 +184,12 @@ class _Search:
         most_kept = _MOST_KEPT // (16 if shard.streamed else 1) // shard.n_threads
         size = _LISTED + medians.least_room(self._d)
 
-        def start() -> _Tally:
+        def start() -> _Scan:
             masses = np.empty(size * shard.weighted, np.int64)
             space = Hits(np.empty(size, np.int32), np.empty(size, self._dtype), masses)
-            return _Tally(round_.histogram(), windows.size // 3 * 2, space)
+            return _Scan(round_.histogram(), windows.size // 3 * 2, space)
 
-        def visit(block: Block, tally: _Tally) -> None:
+        def visit(block: Block, tally: _Scan) -> None:
             masses, row = self._masses(block), 0
             counts = aligned_zeros((k, n_vectors, 2, LANES), masses.dtype)
             given = self._stride, block.labels, masses, wanted, windows, counts, tally.space
@@ -233,7 +234,7 @@ class _Round:
         return Hits(*(array[:count] for array in hits))
 
 
-class _Tally:
+class _Scan:
     """What one thread has seen in a pass."""
 
     def __init__(self, histogram: Histogram, n_counts: int, space: Hits) -> None:
@@ -241,7 +242,7 @@ class _Tally:
         self.kept: list[Hits] = []
         self.space, self.n_hits = space, 0
 
-    def absorb(self, other: _Tally) -> None:
+    def absorb(self, other: _Scan) -> None:
         np.add(self.histogram.masses, other.histogram.masses, out=self.histogram.masses)
         np.maximum(self.histogram.ends, other.histogram.ends, out=self.histogram.ends)
         self.counts += other.counts

@@ -1,4 +1,4 @@
-"""Where options meet: which go together, and which rule turns a cluster's rows into its centre."""
+"""Which rule turns a cluster's rows into its centre."""
 
 from __future__ import annotations
 
@@ -6,35 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcluster.core.errors import InputError
-from hpcluster.kernels.base.distance import EUCLIDEAN, MANHATTAN
 from hpcluster.kmeans.update.means import Means
 from hpcluster.kmeans.update.medians import Medians
 from hpcluster.kmeans.update.sparse import SparseMeans
-from hpcluster.layout import possible_parts
-from hpcluster.metrics import METRICS, Metric
-from hpcluster.options import Options
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.metrics import CenterRule, Metric
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
-
-def check_combination(shard: Shard, options: Options) -> None:
-    possible_parts(options.split, shard.group.size)
-    if shard.sparse and METRICS[options.metric].code != EUCLIDEAN:
-        raise InputError(
-            f"metric={options.metric!r} needs dense rows, and {shard.source.about.name} is "
-            "sparse; choose euclidean or cosine"
-        )
-    if shard.sparse and options.search == "grid":
-        raise InputError(
-            f"search='grid' needs dense rows, and {shard.source.about.name} is sparse; "
-            "choose auto, full or bounds"
-        )
+_RULES: dict[CenterRule, type[Means]] = {CenterRule.MEAN: Means, CenterRule.MEDIAN: Medians}
 
 
 def make_means(shard: Shard, metric: Metric, k: int) -> Means:
-    if metric.code == MANHATTAN:
-        return Medians(shard, metric, k)
-    return (SparseMeans if shard.sparse else Means)(shard, metric, k)
+    return (SparseMeans if shard.sparse else _RULES[metric.center_rule])(shard, metric, k)
 
 
 def means_of_labels(

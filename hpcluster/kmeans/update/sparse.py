@@ -12,7 +12,8 @@ from hpcluster.kernels.sparse import sums as sparse_sums
 from hpcluster.kmeans.search.full import Moves
 from hpcluster.kmeans.update.means import Means
 from hpcluster.metrics import Metric
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
 
 _MOST_PACKED = 1 << 21  # sums in one message
 
@@ -60,7 +61,7 @@ class SparseMeans(Means):
     def centers(self, previous: np.ndarray) -> np.ndarray:
         weights, centers = self.weights * self._stale, np.empty_like(previous)
         self._stale.fill(False)
-        given = previous, self._limbs, self._row_format.units, weights, self._metric.unit_centers
+        given = previous, self._limbs, self._row_format.units, weights, self._metric.unit_length
         in_parts(
             lambda part: sparse_sums.renew_centers(centers, *given, part),
             len(centers),

@@ -6,19 +6,17 @@ import ctypes
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block
+from hpcluster.core.threads import pool
+from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
 from hpcluster.shard.memory.disk import InputFile, Mapped, ScratchFile, Spilled, Stored
 from hpcluster.shard.memory.plan import MemoryPlan
 from hpcluster.source import Source
 
-_SMALL_BYTES = 256  # a cache entry this small is a token, which keeps its identity
 _TRIM_BYTES = 1 << 23
 _MOST_MAPPED_FILES = 200  # a folder may hold more parts than a process may open
 
@@ -27,11 +25,10 @@ class _Account:
     """What the cache knows of one block."""
 
     def __init__(self) -> None:
-        self.charged: dict[str, int] = {}  # the bytes of each entry that stays in memory
-        self.lent: dict[str, Any] = {}  # those that are here for the visit only
-        self.borrowed: set[str] = set()  # those of them that may be written to
-        self.cached: set[str] = set()  # the names that belong to `Block.cache`
-        self.ahead: dict[str, Future] = {}  # being read for the coming visit
+        self.charged: dict[Key, int] = {}  # the bytes of each entry that stays in memory
+        self.lent: dict[Key, Any] = {}  # those that are here for the visit only
+        self.borrowed: set[Key] = set()  # those of them that may be written to
+        self.ahead: dict[Key, Future] = {}  # being read for the coming visit
         self.last_pass = -1
         self.in_input = False  # the rows are the input's own bytes
 
@@ -51,11 +48,11 @@ class BlockCache:
         self._n_threads = n_threads
         self._accounts: dict[Block, _Account] = defaultdict(_Account)
         self._resident: dict[Block, None] = {}  # whose rows can make way for state
-        self._scratch: dict[str, ScratchFile] = {}
+        self._scratch: dict[Key, ScratchFile] = {}
         self._inputs: dict[Path, InputFile] = {}
         self._state_bytes = self._untrimmed = 0
         self._lock = threading.RLock()
-        self._reader = ThreadPoolExecutor(n_threads, "hpcluster-read")
+        self._reader = pool(n_threads, "read")
         self._following: dict[Block, Block] = {}
         self._unfinished: set[Future] = set()
         self._awaiting: set[_Account] = set()
@@ -100,49 +97,37 @@ class BlockCache:
 
     def begin(self, block: Block) -> None:
         """A visit begins."""
-        account = self._accounts[block]
-        account.last_pass = self._pass
-        if block.stored and account.cached:
-            for name in account.cached & block.stored.keys():
-                self.lend(block, name, True)
+        self._accounts[block].last_pass = self._pass
 
-    def lend(self, block: Block, name: str, write: bool) -> Any:
-        account, stored = self._accounts[block], block.stored[name]
-        if name in account.lent and (name in account.borrowed or not write):
-            return account.lent[name]
+    def lend(self, block: Block, key: Key, write: bool) -> Any:
+        account, stored = self._accounts[block], block.stored[key]
+        if key in account.lent and (key in account.borrowed or not write):
+            return account.lent[key]
         following = self._following.get(block)
         with self._ahead_lock:
             if following and self.plan.streamed:
-                self._read_ahead(following, name)
-            prepared = account.ahead.pop(name, None)
+                self._read_ahead(following, key)
+            prepared = account.ahead.pop(key, None)
         value = prepared.result() if prepared else None
         if write:
             value = stored.borrow()
-            account.borrowed.add(name)
+            account.borrowed.add(key)
         elif value is None:
             value = stored.load()
-        self.n_blocks_read += name == ROWS
-        account.lent[name] = value
-        if name in account.cached:
-            block.cache[name] = value
+        self.n_blocks_read += key is ROWS
+        account.lent[key] = value
         return value
 
     def end(self, block: Block) -> None:
         """A visit has ended: take back what was lent, and find a place for what is new."""
         account = self._accounts[block]
         account.ahead.clear()
-        while account.lent:
-            name, value = account.lent.popitem()
-            if name in account.cached and block.cache.get(name) is not value:
-                block.stored.pop(name).free()  # the visit replaced or removed it
-            elif name in account.borrowed:
-                block.cache.pop(name, None)
-                block.stored[name].put_back()
-        account.borrowed.clear()
-        for table in block.held, block.cache:
-            for name in list(table):
-                if name not in account.charged and name != ROWS:
-                    self._place(block, table, name)
+        account.lent.clear()
+        while account.borrowed:
+            block.stored[account.borrowed.pop()].put_back()
+        for key in list(block.held):
+            if key not in account.charged and key is not ROWS:
+                self._place(block, key)
 
     def end_pass(self) -> None:
         self._pass += 1
@@ -151,59 +136,55 @@ class BlockCache:
         if self._unfinished:
             wait(list(self._unfinished))
 
-    def drop(self, block: Block, *names: str) -> None:
+    def drop(self, block: Block, *keys: Key) -> None:
         account = self._accounts[block]
-        for name in names:
-            for table in block.held, block.cache, account.lent:
-                table.pop(name, None)
-            if stored := block.stored.pop(name, None):
+        for key in keys:
+            for table in block.held, block.notes, account.lent:
+                table.pop(key, None)
+            if stored := block.stored.pop(key, None):
                 stored.free()
-            for names_of_kind in account.cached, account.borrowed, block.flat_names:
-                names_of_kind.discard(name)
-            self._refund(block, name)
+            account.borrowed.discard(key)
+            self._refund(block, key)
 
     def remove(self, block: Block) -> None:
         """The block has left this rank."""
-        self.drop(block, *block.held, *block.stored, *block.cache)
+        self.drop(block, *block.held, *block.stored)
         del self._accounts[block]
 
-    def drop_everywhere(self, blocks: list[Block], *names: str) -> None:
+    def drop_everywhere(self, blocks: list[Block], *keys: Key) -> None:
         """This also gives back their disk space."""
         for block in blocks:
-            self.drop(block, *names)
-        for name in self._scratch.keys() & names:
-            self._scratch.pop(name).close()
+            self.drop(block, *keys)
+        for key in self._scratch.keys() & keys:
+            self._scratch.pop(key).close()
 
     def close(self) -> None:
-        self._reader.shutdown()
+        self.end_pass()
         self.drop_everywhere([], *self._scratch)
         while self._inputs:
             self._inputs.popitem()[1].close()
 
-    def _read_ahead(self, block: Block, name: str) -> None:
+    def _read_ahead(self, block: Block, key: Key) -> None:
         """What one visit has asked for, the next will probably want too."""
-        account, stored = self._accounts[block], block.stored.get(name)
+        account, stored = self._accounts[block], block.stored.get(key)
         if stored and account.last_pass != self._pass and stored.is_slow():
-            future = account.ahead[name] = self._reader.submit(stored.prepare)
+            future = account.ahead[key] = self._reader.submit(stored.prepare)
             self._awaiting.add(account)
             self._unfinished.add(future)
             future.add_done_callback(self._unfinished.discard)
 
-    def _place(self, block: Block, table: dict[str, Any], name: str) -> None:
-        account, n_bytes = self._accounts[block], _bytes_of(table[name])
-        if table is block.cache:
-            account.cached.add(name)
+    def _place(self, block: Block, key: Key) -> None:
+        account, n_bytes = self._accounts[block], block.held[key].nbytes
         with self._lock:
             while self.n_bytes_held + n_bytes > self.plan.room and self._resident:
                 self._evict_rows(next(reversed(self._resident)))
-            token = table is block.cache and n_bytes <= _SMALL_BYTES
-            if token or self.n_bytes_held + n_bytes <= self.plan.room:
-                account.charged[name] = n_bytes
+            if self.n_bytes_held + n_bytes <= self.plan.room:
+                account.charged[key] = n_bytes
                 self.n_bytes_held += n_bytes
                 self._state_bytes += n_bytes
                 return
-        block.stored[name] = Spilled(self._scratch_file(name), table[name])
-        del table[name]
+        block.stored[key] = Spilled(self._scratch_file(key), block.held[key])
+        del block.held[key]
 
     def _evict_rows(self, block: Block) -> None:
         """Safe while another thread visits the block, which keeps its own reference."""
@@ -212,11 +193,11 @@ class BlockCache:
         del block.held[ROWS], rows
         self._refund(block, ROWS)
 
-    def _refund(self, block: Block, name: str) -> None:
+    def _refund(self, block: Block, key: Key) -> None:
         with self._lock:
-            n_bytes = self._accounts[block].charged.pop(name, 0)
+            n_bytes = self._accounts[block].charged.pop(key, 0)
             self.n_bytes_held -= n_bytes
-            if name == ROWS:
+            if key is ROWS:
                 self._resident.pop(block, None)
             else:
                 self._state_bytes -= n_bytes
@@ -249,17 +230,11 @@ class BlockCache:
         file = self._inputs[path]
         return Mapped(file, offset, n_bytes, lambda raw: raw.view(source.dtype).reshape(shape))
 
-    def _scratch_file(self, name: str) -> ScratchFile:
+    def _scratch_file(self, key: Key) -> ScratchFile:
         with self._lock:
-            if name not in self._scratch:
-                self._scratch[name] = ScratchFile(self.plan.scratch)
-            return self._scratch[name]
-
-
-def _bytes_of(value: Any) -> int:
-    if isinstance(value, tuple | list):
-        return sum(map(_bytes_of, value))
-    return value.nbytes if isinstance(value, np.ndarray) else 0
+            if key not in self._scratch:
+                self._scratch[key] = ScratchFile(self.plan.scratch)
+            return self._scratch[key]
 
 
 def _trim_heap() -> None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
-from hpcluster.options import CHOICES
 from hpcluster.store.results import open_result
 
 
-def read_centers(name: str) -> np.ndarray:
+def read_centers(name: str, seedings: Iterable[str]) -> np.ndarray:
     """The (k, d) float64 centres in a .npy or result file, in the input's units."""
     path = Path(name)
     if not path.is_file():
-        seedings = ", ".join(CHOICES["init"])
-        raise InputError(f"--init {name} is no file, nor one of {seedings}")
+        raise InputError(f"--init {name} is no file, nor one of {', '.join(seedings)}")
     if path.suffix.lower() == ".npy":
         try:
             centers = np.load(path)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from hpcluster.core.monitor import Listener
+from hpcluster.core.threads import pool
 from hpcluster.store.outputs.hdf5 import writing_hdf5
 from hpcluster.store.outputs.output import Output, disk_errors
 from hpcluster.store.outputs.slabs import Piece, Slab, fill_slabs
@@ -46,8 +46,8 @@ def write_workload(output: Output, workload: Workload, n_threads: int, listener:
         return start, arrays
 
     def visit_parts(visit: Callable[[int], Any]) -> list[Any]:
-        with group.together(), ThreadPoolExecutor(n_threads) as pool:
-            return list(pool.map(visit, starts))
+        with group.together():
+            return list(pool(n_threads).map(visit, starts))
 
     with output.writing() as partial:
         slabs = group.on_root(lambda: lay_out(partial))

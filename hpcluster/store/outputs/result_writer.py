@@ -12,13 +12,14 @@ import numpy as np
 
 from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.result import Result, seconds_by_rank
-from hpcluster.shard.shard import Block, Shard
+from hpcluster.shard.block import SCORES, Block
+from hpcluster.shard.shard import Shard
 from hpcluster.source import Source
 from hpcluster.store.outputs.export import export_labels, is_table
 from hpcluster.store.outputs.hdf5 import writing_hdf5
 from hpcluster.store.outputs.output import Output, disk_errors
 from hpcluster.store.outputs.slabs import Piece, Slab, fill_slabs
-from hpcluster.store.results import put_result, storable
+from hpcluster.store.results import put_result, put_seconds, storable
 
 _ID_ROWS = 1 << 18
 
@@ -28,15 +29,15 @@ def write_result(
     result: Result,
     shard: Shard,
     monitor: Monitor,
-    scores: dict[str, str] | None = None,
+    score_name: str | None = None,
 ) -> None:
-    """Collective. `scores` names further datasets, and the float64 block state that each holds."""
-    scores = scores or {}
+    """Collective. The rows' scores are saved too if a dataset is named for them."""
+    scores = [score_name] if score_name else []
 
     def piece_of(block: Block) -> Piece:
         arrays = [block.in_source_order(block.labels)]
-        for state in scores.values():
-            arrays.append(block.in_source_order(block.state(state, np.float64), np.nan))
+        if score_name:
+            arrays.append(block.in_source_order(block.state(SCORES), np.nan))
         return block.span.start, arrays
 
     with _result_file(output, result, monitor.listener) as path:
@@ -66,9 +67,7 @@ def _result_file(output: Output, result: Result, listener: Listener) -> Iterator
 
     def add_seconds() -> None:
         with disk_errors(output.path), writing_hdf5(path, "r+") as file:
-            phases = file.create_group("seconds", track_order=True)
-            for phase, seconds in result.seconds.items():
-                phases[phase] = seconds
+            put_seconds(file, result)
 
     as_table = output.group.on_root(lambda: is_table(output.path))
     with output.temporary() if as_table else output.writing() as path:

@@ -1,0 +1,129 @@
+"""k-means, for one number of clusters or the best of several."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hpcluster.algorithms.base import Algorithm, Labeler
+from hpcluster.core.errors import InputError
+from hpcluster.kmeans.options import SEEDINGS, KMeansOptions
+from hpcluster.kmeans.split.names import possible_parts
+from hpcluster.metrics import METRICS, Metric
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from hpcluster.core.monitor import Monitor
+    from hpcluster.core.parallel import Group
+    from hpcluster.model import Model
+    from hpcluster.options.preparation import PreparationOptions
+    from hpcluster.report.canvas import Chart
+    from hpcluster.result import Result
+    from hpcluster.shard.memory.needs import Capacity, Needs
+    from hpcluster.shard.shard import Shard
+    from hpcluster.source import Source
+
+
+class KMeans(Algorithm[KMeansOptions, "tuple[np.ndarray, Metric]"]):
+    """Divide the rows into K clusters with k-means. Run it alone, or under mpirun or srun."""
+
+    name, title, summary = "kmeans", "k-means", "k-means, seeded by k-means||"
+    options_class = KMeansOptions
+    usage = "[INPUT ...] -k K [options]"
+    examples = """\
+hpcluster kmeans                                  cluster a generated sample; writes no file
+hpcluster kmeans customers.csv -k 5 --scale standard
+hpcluster kmeans points.h5 -k 2:30                choose the number of clusters
+mpirun -n 16 hpcluster kmeans points.h5 -k 100 -o result.h5
+hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
+"""
+
+    def read_options(
+        self, typed: dict[str, Any], has_input: bool, group: Group
+    ) -> tuple[KMeansOptions, tuple[str, ...]]:
+        start = typed.get("init", KMeansOptions.init)
+        if start in SEEDINGS:
+            if has_input and "n_clusters" not in typed:
+                raise InputError(
+                    "say how many clusters with -k: a count, a range such as 2:30, or auto"
+                )
+            return KMeansOptions(**typed), ()
+        from hpcluster.store.inputs.centers import read_centers
+
+        given = group.on_root(lambda: read_centers(start, SEEDINGS))
+        if typed.get("n_clusters", len(given)) != len(given):
+            raise InputError(f"{start} holds {len(given)} centres; leave out -k, or make it match")
+        typed = typed | {"n_clusters": len(given), "init": given}
+        return KMeansOptions(**typed), (start,)
+
+    def defaults_for(self, source: Source, options: KMeansOptions) -> dict[str, Any]:
+        return {"metric": "cosine"} if source.about.documents else {}
+
+    def metric(self, options: KMeansOptions) -> Metric:
+        return METRICS[options.metric]
+
+    def check(
+        self, source: Source, options: KMeansOptions, preparation: PreparationOptions, group: Group
+    ) -> None:
+        from hpcluster.kmeans.fit import check_centers
+
+        name = source.about.name
+        possible_parts(options.split, group.size)
+        if source.sparse and options.search == "grid":
+            raise InputError(
+                f"search='grid' needs dense rows, and {name} is sparse; choose auto, full or bounds"
+            )
+        if options.counts and not isinstance(options.init, str):
+            raise InputError("given centres fix the number of clusters; give one n_clusters")
+        if source.sparse and options.counts == "auto":
+            raise InputError(
+                f"k='auto' needs dense rows, and {name} is sparse; give a range such as 2:30"
+            )
+        if options.has_given_centers:
+            check_centers(options.init, options.n_clusters, source)
+
+    def needs(self, options: KMeansOptions, capacity: Capacity) -> Needs:
+        from hpcluster.kmeans.memory import fit_needs
+
+        needs = fit_needs(options, capacity)
+        if options.counts == "auto":
+            from hpcluster.clubs.memory import clubs_needs
+
+            return needs.or_else(clubs_needs(capacity))
+        return needs
+
+    def fit(self, shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
+        from hpcluster.kmeans.fit import check_centers, fit_kmeans
+
+        def in_shard_units(centers: np.ndarray) -> np.ndarray:
+            check_centers(centers, options.n_clusters, shard.source)
+            return shard.preparation.centers_of(centers)
+
+        if options.counts:
+            from hpcluster.selection.fit import fit_chosen
+
+            return fit_chosen(shard, options, monitor)
+        if callable(init := options.init):
+            options = dataclasses.replace(options, init=lambda: in_shard_units(init()))
+        elif options.has_given_centers:
+            options = dataclasses.replace(options, init=in_shard_units(init))
+        return fit_kmeans(shard, options, monitor)
+
+    def unpack(self, model: Model) -> tuple[np.ndarray, Metric]:
+        return model.centers, METRICS[model.metric]
+
+    def labeler(self, parts: tuple[np.ndarray, Metric], shard: Shard, scores: bool) -> Labeler:
+        from hpcluster.kmeans.nearest import nearest_labeler
+
+        return nearest_labeler(shard, *parts)
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        scores = model.arrays_under("selection/")
+        return {"selection": scores} if scores else {}
+
+    def charts(self, result: Result) -> Sequence[Chart | None]:
+        from hpcluster.report import charts
+
+        return charts.selection_chart(result), charts.convergence_chart(result)

@@ -1,0 +1,91 @@
+"""Power iteration clustering."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hpcluster.algorithms.base import Algorithm, Labeler
+from hpcluster.core.errors import InputError
+from hpcluster.metrics import METRICS, Metric
+from hpcluster.pic.options import PicOptions
+
+if TYPE_CHECKING:
+    from hpcluster.core.monitor import Monitor
+    from hpcluster.core.parallel import Group
+    from hpcluster.model import Model
+    from hpcluster.options.preparation import PreparationOptions
+    from hpcluster.pic.labeling import PicModel
+    from hpcluster.report.canvas import Chart
+    from hpcluster.result import Result
+    from hpcluster.shard.memory.needs import Capacity, Needs
+    from hpcluster.shard.shard import Shard
+    from hpcluster.source import Source
+
+
+class PowerIteration(Algorithm[PicOptions, "PicModel"]):
+    """Power iteration clustering: K clusters of any shape, from points or from a graph."""
+
+    name, title = "pic", "Power iteration"
+    summary = "power iteration clustering: clusters of any shape, from points or a graph"
+    options_class = PicOptions
+    usage = "INPUT [INPUT ...] -k K [options]"
+    examples = """\
+hpcluster pic moons.csv -k 2
+mpirun -n 16 hpcluster pic points.h5 -k 32 -o result.h5
+hpcluster pic edges.csv -k 10 --affinity edges
+"""
+    needs_input = True
+
+    def defaults_for(self, source: Source, options: PicOptions) -> dict[str, Any]:
+        return {"metric": "cosine"} if source.about.documents and not options.takes_graph else {}
+
+    def metric(self, options: PicOptions) -> Metric:
+        return METRICS[options.metric]
+
+    def check(
+        self, source: Source, options: PicOptions, preparation: PreparationOptions, group: Group
+    ) -> None:
+        if options.takes_graph and (options.metric, preparation.scale) != ("euclidean", "none"):
+            raise InputError("a metric and a scale apply to points, not to a graph; leave them out")
+
+    def clustered(self, source: Source, options: PicOptions, group: Group) -> Source:
+        from hpcluster.pic.graph import as_graph
+
+        return as_graph(source, group, options.affinity) if options.takes_graph else source
+
+    def needs(self, options: PicOptions, capacity: Capacity) -> Needs:
+        from hpcluster.kmeans.memory import fit_needs
+        from hpcluster.kmeans.options import KMeansOptions
+
+        return fit_needs(KMeansOptions(n_clusters=options.n_clusters), capacity)
+
+    def fit(self, shard: Shard, options: PicOptions, monitor: Monitor) -> Model:
+        from hpcluster.pic.fit import fit_pic
+
+        return fit_pic(shard, options, monitor)
+
+    def unpack(self, model: Model) -> PicModel:
+        from hpcluster.pic.labeling import PicModel
+
+        return PicModel.of(model.arrays, METRICS[model.metric])
+
+    def labelled(self, source: Source, result: Result, group: Group) -> Source:
+        options = PicOptions(affinity=result.options.get("affinity", PicOptions.affinity))
+        fingerprint = source.about.fingerprint
+        if fingerprint and fingerprint == result.about.fingerprint:
+            return self.clustered(source, options, group)
+        if options.affinity == "edges":
+            raise InputError(
+                "this result holds the clusters of one list of edges, and cannot label another; "
+                "run pic on all the edges together"
+            )
+        return source
+
+    def labeler(self, parts: PicModel, shard: Shard, scores: bool) -> Labeler:
+        return parts.labeler(shard, scores)
+
+    def charts(self, result: Result) -> Sequence[Chart | None]:
+        from hpcluster.report import charts
+
+        return [charts.spectrum_chart(result)]

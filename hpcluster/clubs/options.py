@@ -1,0 +1,17 @@
+"""The options of CLUBS‖."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hpcluster.options.algorithm import AlgorithmOptions
+from hpcluster.options.fields import option
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClubsOptions(AlgorithmOptions):
+    rules: str = option(
+        "adaptive",
+        "'paper' is the published rule set (default: {default})",
+        choices=("adaptive", "paper"),
+    )

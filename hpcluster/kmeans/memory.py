@@ -1,0 +1,107 @@
+"""The memory that k-means takes beside the rows. No row is read to work it out."""
+
+from __future__ import annotations
+
+from hpcluster.core.errors import InputError
+from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.kmeans.split.names import possible_parts
+from hpcluster.shard.memory.limits import MB, PROCESS_BYTES, size_text
+from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
+from hpcluster.source import Source
+
+_STATE_BYTES_PER_ROW = 12  # seeding keeps a cost and an owner; Lloyd a label and bounds
+_LABELLING_BYTES_PER_ROW = 12  # a label and a score
+_ROWS_PER_CLUSTER = 128  # the search sorts a block's rows by cluster, and wants runs of each
+_SMALL_MODEL = 1 << 22  # values in all centres; no machine is too small for these
+_SEARCH_BYTES_PER_VALUE = 12  # a centre, and its narrow copy
+
+
+def fit_needs(options: KMeansOptions, capacity: Capacity) -> Needs:
+    """Collective. Refuses a k that cannot fit."""
+    source, k = capacity.source, options.n_clusters
+    least = Needs(state_per_row=_STATE_BYTES_PER_ROW, block_rows=_ROWS_PER_CLUSTER * k)
+    if source.in_memory:  # only the centres could fail to fit
+        is_small = k * source.n_features <= _SMALL_MODEL
+        return least._replace(model=0 if is_small else _model_bytes(options, capacity))
+    model = max(_model_bytes(options, capacity), _summary_bytes(options, capacity))
+    return least._replace(model=model, samples=_sample_bytes(k, capacity))
+
+
+def search_needs(k: int, capacity: Capacity) -> Needs:
+    """What labelling rows with k centres takes."""
+    model = _SEARCH_BYTES_PER_VALUE * k * capacity.source.n_features
+    return Needs(model, state_per_row=_LABELLING_BYTES_PER_ROW)
+
+
+def seeding_rows(n_samples: int, n_features: int, k: int) -> int:
+    """The size of the sample that k-means‖ summarises. Large input affords a larger one."""
+    return max(64 * k + (1 << 15), min(n_samples // 16, (1 << 22) // (n_features + 8)))
+
+
+def seeding_cells(n_samples: int, n_features: int, k: int) -> int:
+    """The size of the summary: a few cells for each centre, and more while drawing them costs
+    under two of Lloyd's passes. Few rows are quicker to search as they are.
+    """
+    if n_samples <= 4096:
+        return n_samples
+    affordable = 2 * k * n_samples // seeding_rows(n_samples, n_features, k)
+    return max(6 * k + 800, min(affordable, 4096))
+
+
+def center_bytes(source: Source, k: int, n_threads: int, n_parts: int = 1) -> int:
+    """A rank's centres and sums, when they are divided into `n_parts`."""
+    # A centre and its sum take 24 bytes a value. A step also holds the last centres, a narrow
+    # copy, each thread's changes and the message that adds them. A fit ends with whole centres.
+    each = (56 + 16 * n_threads * (not source.sparse)) / n_parts + 8 * (n_parts > 1)
+    return int(each * k * source.n_features)
+
+
+def _sample_bytes(k: int, capacity: Capacity) -> int:
+    """A larger sample of dense rows is streamed. The others have a bounded size, and copies."""
+    source = capacity.source
+    n, width = source.n_samples, source.values_per_row
+    thinned = 2 * min(n, seeding_rows(n, width, k)) * (capacity.row_bytes + 8)
+    thinned = min(thinned, capacity.budget.n_bytes // 4)
+    if source.sparse:
+        return max(thinned, 40 * min(source.n_nonzero, (16384 + 128 * k) * width, 1 << 23))
+    return max(thinned, min(48 * min(n, 1 << 16) * width, 64 * MB))
+
+
+def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
+    """The bytes of a rank's centres and sums, divided as little as will fit."""
+    source, budget, n_ranks = capacity.source, capacity.budget, capacity.group.size
+    k, d = min(options.n_clusters, source.n_samples), source.n_features
+    for n_parts in possible_parts(options.split, n_ranks):
+        least = (24 / n_parts + 8 * (n_parts > 1)) * k * d
+        need = center_bytes(source, k, capacity.n_threads, n_parts)
+        if need > budget.ceiling + ALLOWANCE:
+            have, remedy = budget.ceiling, "fewer ranks or threads on each node"
+        elif least > budget.n_bytes + 2 * ALLOWANCE:
+            have, remedy = budget.n_bytes, "a larger --memory"
+        else:
+            return need
+    if n_parts < n_ranks:
+        remedy += "; --split centers divides them"
+    raise InputError(
+        f"n_clusters={options.n_clusters}: the centres and sums for {d:,} columns need about "
+        f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "
+        f"choose a smaller k, fewer columns or {remedy}"
+    )
+
+
+def _summary_bytes(options: KMeansOptions, capacity: Capacity) -> int:
+    """The bytes of the cells in which k-means|| sums up the rows, or of the rows if as few."""
+    source, ceiling = capacity.source, capacity.budget.ceiling
+    if source.sparse or not isinstance(options.init, str) or options.init != "parallel":
+        return 0
+    n_cells = seeding_cells(source.n_samples, source.n_features, options.n_clusters)
+    need = 16 * source.n_samples * source.n_features
+    if source.n_samples > n_cells:
+        need = center_bytes(source, n_cells, capacity.n_threads)
+    if need > ceiling + PROCESS_BYTES:
+        raise InputError(
+            f"n_clusters={options.n_clusters}: the default seeding needs about {size_text(need)} "
+            f"of memory on each rank, which has {size_text(ceiling)}; choose a smaller k, "
+            "or --init random or k-means++"
+        )
+    return need

@@ -1,0 +1,1 @@
+"""What the ranks divide while Lloyd iterates. No split changes the answer."""

@@ -1,0 +1,85 @@
+"""The rows are divided, and every rank holds all the centres. Other splits build on this one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.update.means import Means
+from hpcluster.kmeans.update.rules import make_means
+from hpcluster.metrics import METRICS
+from hpcluster.shard.block import LABELS, Block
+from hpcluster.shard.sampling import costliest
+from hpcluster.shard.shard import Shard
+
+
+class RowSplit:
+    """The passes over the rows that `Lloyd` asks for. Collective throughout; use it in a `with`.
+
+    Whatever has an entry for each centre holds only this rank's `own`, which here is all of them.
+    """
+
+    description = ""  # for the user, where the split is not the usual one
+    holds_all_centers = True
+    means: Means
+
+    def __init__(self, shard: Shard, options: KMeansOptions, centers: np.ndarray) -> None:
+        self.shard, self.options, self.metric = shard, options, METRICS[options.metric]
+        self._resources = ExitStack()
+        shard.drop_state(LABELS)
+        self._open(centers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._resources.close()
+
+    def own(self, whole: np.ndarray) -> np.ndarray:
+        return whole
+
+    def whole(self, own: np.ndarray) -> np.ndarray:
+        return own
+
+    def assign(self, centers: np.ndarray) -> int:
+        """Label the rows and bring `means` up to date. Returns how many labels changed."""
+
+        def visit(block: Block) -> None:
+            self.means.move(block, block.labels, self._search.relabel(block, block.labels))
+
+        self._search.aim(centers)
+        self.shard.map(visit)
+        return self.means.reduce()
+
+    def next_centers(self, centers: np.ndarray) -> np.ndarray:
+        return self.means.centers(centers)
+
+    def costliest(self, count: int, costs: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """The rows of greatest cost. `costs` is given blocks whose labels number own centres."""
+        return self.shard.take(costliest(self.shard, count, costs))
+
+    def place(self, centers: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Own centres, with those of these global numbers moved onto `rows`."""
+        centers = centers.copy()
+        centers[numbers] = rows
+        return centers
+
+    def finish(self, centers: np.ndarray) -> float:
+        """The cost of all rows. It leaves their labels in `shard`."""
+        return Costs(centers, self.metric).total(self.shard)
+
+    def _open(self, centers: np.ndarray) -> None:
+        with self.shard.group.together():
+            self._open_search(self.shard, centers)
+            self.means = make_means(self.shard, self.metric, len(centers))
+
+    def _open_search(self, shard: Shard, centers: np.ndarray) -> None:
+        name, n_passes = self.options.search, self.options.max_iter + 1
+        search = make_search(shard, self.metric, centers, name, n_passes)
+        self._search = self._resources.enter_context(search)

@@ -1,0 +1,147 @@
+"""Choosing rows from all ranks, the same ones however the rows are divided."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import numpy as np
+
+from hpcluster.core.parallel import Group
+from hpcluster.exact import NO_WEIGHTS, Bins
+from hpcluster.kernels.base.draw import race, thin
+from hpcluster.kernels.base.hashing import uniforms_at
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
+
+Choice = tuple[np.ndarray, np.ndarray]  # places in a block, ascending, and their weights
+
+_LONGEST = 1e300  # a row of no mass never finishes
+
+
+class Finishers:
+    """The `count` earliest of the rows entered so far; ties go to the lowest number."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.limit = _LONGEST  # no later time can be among them
+        self.numbers, self.times = np.empty(0, np.int64), np.empty(0)
+
+    def enter(self, numbers: np.ndarray, times: np.ndarray) -> None:
+        numbers, times = (
+            np.concatenate((self.numbers, numbers)),
+            np.concatenate((self.times, times)),
+        )
+        order = np.lexsort((numbers, times))[: self.count]
+        self.numbers, self.times = numbers[order], times[order]
+        if len(order) == self.count:
+            self.limit = self.times[-1]
+
+
+def earliest(
+    shard: Shard, count: int, enter: Callable[[Block, Finishers], None], group: Group
+) -> np.ndarray:
+    """Collective. The global numbers of up to `count` rows, in the order in which they finish."""
+    with nullcontext() if group is shard.group else group.apart():
+        mine, *others = shard.fold(lambda: Finishers(count), enter)
+    for other in others:
+        mine.enter(other.numbers, other.times)
+    if group.size == 1:
+        return mine.numbers
+    # Once each rank has its share of the count in, later rows need not be sent.
+    share = math.ceil(count / group.size)
+    cut = group.max(np.array([mine.times[share - 1] if len(mine.times) >= share else np.inf]))
+    sent = mine.times <= cut[0]
+    parts = group.gather_all((mine.numbers[sent], mine.times[sent]))
+    winners = Finishers(count)
+    winners.enter(*map(np.concatenate, zip(*parts, strict=True)))
+    return winners.numbers
+
+
+def draw(shard: Shard, count: int, key: int, masses: Callable[[Block], np.ndarray]) -> np.ndarray:
+    """Collective. Rows drawn without replacement in proportion to mass × weight.
+
+    Empty `masses` are all equal. Fewer rows come back only if no more have any mass.
+    """
+
+    def enter(block: Block, finishers: Finishers) -> None:
+        rates, row = masses(block), 0
+        numbers, times = np.empty(2 * count + 256, np.int64), np.empty(2 * count + 256)
+        while row < block.n_rows:
+            n_listed, row = race(
+                key, block.first, row, block.n_rows, rates, block.weights, finishers.limit,
+                numbers, times,
+            )  # fmt: skip
+            if n_listed:
+                finishers.enter(numbers[:n_listed], times[:n_listed])
+
+    return earliest(shard, count, enter, shard.group)
+
+
+def random_rows(shard: Shard, count: int, key: int) -> np.ndarray:
+    """Collective. The global numbers of rows drawn by their weight alone."""
+    return draw(shard, count, key, lambda block: NO_WEIGHTS)
+
+
+def costliest(
+    shard: Shard, count: int, costs: Callable[[Block], np.ndarray], among: Group | None = None
+) -> np.ndarray:
+    """Collective. The rows of greatest cost, among those whose cost and weight are not zero.
+
+    `among` is a larger group than the shard's, all of whose ranks take part.
+    """
+
+    def enter(block: Block, finishers: Finishers) -> None:
+        times = -costs(block)
+        if len(block.weights):
+            times[block.weights == 0] = 0
+        limit = min(finishers.limit, -math.ulp(0))
+        if finishers.limit == _LONGEST and len(times) > count:
+            limit = min(limit, np.partition(times, count - 1)[count - 1])
+        rows = np.flatnonzero(times <= limit)
+        finishers.enter(rows + block.first, times[rows])
+
+    return earliest(shard, count, enter, among or shard.group)
+
+
+def pick(block: Block, key: int, rate: float, places: np.ndarray) -> np.ndarray:
+    """Those of these places in `block` that a uniform sample takes. It takes no zero weight."""
+    places = places[uniforms_at(key, block.first + places) < rate]
+    return places[block.weights[places] > 0] if len(block.weights) else places
+
+
+def total_weight(shard: Shard) -> float:
+    """Collective."""
+    if not shard.weighted:
+        return float(shard.n_samples)
+    bins = shard.sum(Bins.zeros, lambda block, bins: Bins.add(bins, block.weights))
+    return float(Bins.to_floats(bins)[0])
+
+
+def thinning(
+    shard: Shard, count: int | None, key: int, costs: Callable[[Block], np.ndarray] | None = None
+) -> Callable[[Block], Choice]:
+    """Collective. What keeps about `count` of all rows, with weights that make sums unbiased.
+
+    Rows are drawn by weight. If there are `costs`, half are drawn by their cost instead, so that a
+    small cluster far from the others is not missed. With no `count`, every row is kept.
+    """
+
+    def add_costs(block: Block, bins: np.ndarray) -> None:
+        assert costs
+        Bins.add(bins, costs(block), block.weights)
+
+    if count is None:
+        per_cost, per_weight, costs = 0.0, np.inf, None
+    elif costs is None:
+        per_cost, per_weight = 0.0, count / total_weight(shard)
+    else:
+        cost = Bins.to_floats(shard.sum(Bins.zeros, add_costs))[0]
+        per_cost, per_weight = count / 2 / cost if cost else 0.0, count / 2 / total_weight(shard)
+
+    def choose(block: Block) -> Choice:
+        own = np.ones(block.n_rows) if costs is None else costs(block)
+        return thin(key, block.first, own, block.weights, per_cost, per_weight)
+
+    return choose
