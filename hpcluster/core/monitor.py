@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # Replicated arrays, numbers and strings by name: what a checkpoint can hold.
 State = dict[str, Any]
@@ -29,6 +31,14 @@ class Listener:
 
     def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
         """One Lloyd iteration on the full data."""
+
+
+class _ProgressOnly(Listener):
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def advance(self, task: str, done: float, total: float) -> None:
+        self._listener.advance(task, done, total)
 
 
 class Journal:
@@ -69,6 +79,22 @@ class Monitor:
         monitor = Monitor(self.listener, journal)
         monitor.seconds = self.seconds
         return monitor
+
+    def quiet(self) -> Monitor:
+        """For a fit inside another: it shows its progress, but not its notes or iterations."""
+        monitor = self.with_journal(self.journal)
+        monitor.listener = _ProgressOnly(self.listener)
+        return monitor
+
+    def paced(self, task: str, items: Sequence[T]) -> Iterator[T]:
+        """The items of a long local loop, which shows its progress and stops at a signal.
+
+        Use it inside `Group.together` or `Group.on_root`.
+        """
+        for done, item in enumerate(items):
+            self.journal.check()
+            self.listener.advance(task, done, len(items))
+            yield item
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from hpcluster.clubs.options import ClubsOptions
-from hpcluster.core.monitor import Listener, Monitor, State
+from hpcluster.core.monitor import Monitor, State
 from hpcluster.core.randomness import stream_key
 from hpcluster.kmeans.fit import check_count, fit_kmeans
 from hpcluster.kmeans.options import KMeansOptions
@@ -75,8 +75,7 @@ def _score_counts(
 ) -> list[State]:
     """Collective. A row of scores for each count, as far as the distinct rows go."""
     check_count(shard, counts[0])
-    quiet, key = Monitor(Listener(), monitor.journal), stream_key(options.seed, "selection")
-    quiet.seconds = monitor.seconds
+    quiet, key = monitor.quiet(), stream_key(options.seed, "selection")
     shares_summary = options.init == "parallel" and options.n_init == 1 and not shard.sparse
     if shares_summary:
         with monitor.phase("seeding"):

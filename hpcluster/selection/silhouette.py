@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
@@ -80,7 +81,8 @@ def _scores(
     mine, step = np.array_split(chosen, group.size)[group.rank], _COSTS_AT_ONCE // n_places + 8
 
     def score(part: tuple[int, int]) -> list[np.ndarray]:
-        batches = (mine[start : min(start + step, part[1])] for start in range(*part, step))
+        firsts = (shard.monitor or Monitor()).paced("silhouette", range(*part, step))
+        batches = (mine[start : min(start + step, part[1])] for start in firsts)
         return [
             kernels.silhouettes(
                 costs_of(rows), take_root, places[rows], labels[rows], own[rows], weights, starts,
