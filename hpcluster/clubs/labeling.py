@@ -22,7 +22,7 @@ from hpcluster.source import Csr, densify
 _BATCH_VALUES = 1 << 16  # a batch and its points stay in the cache
 
 
-class Tally(NamedTuple):
+class ClusterTotals(NamedTuple):
     """The clusters as all the rows make them. Replicated, but for `outliers`."""
 
     sizes: np.ndarray
@@ -63,14 +63,14 @@ class ClubsModel:
         return scores
 
 
-def label_and_tally(
+def label_and_total(
     shard: Shard,
     space: Space,
     mixture: Mixture,
     guesses: np.ndarray,
     seed: int,
     outlier_rate: float = 0.0,
-) -> Tally:
+) -> ClusterTotals:
     """Collective. Label every row, sum up the clusters and sample the odd rows, in one pass.
 
     `guesses` are rows near the centres; squares are summed about them, so that little cancels.
@@ -108,4 +108,4 @@ def label_and_tally(
         row_format.to_floats(row_sums), masses, out=guesses.copy(), where=masses > 0
     )
     inertia = Bins.to_floats(squares)[0] - (masses * np.square(centers - guesses)).sum()
-    return Tally(sizes, centers, max(float(inertia), 0.0), Draw.join(drawn, space.width))
+    return ClusterTotals(sizes, centers, max(float(inertia), 0.0), Draw.join(drawn, space.width))

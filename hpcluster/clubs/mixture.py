@@ -1,4 +1,4 @@
-"""Gaussian pieces over even noise: the rule that gives points to pieces, for both rule sets."""
+"""Gaussian components over even noise: what gives points to clusters, under both rule sets."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.clubs.pieces import Pieces, diagonal_matrices, diagonals
+from hpcluster.clubs.components import Components, diagonal_matrices, diagonals
 from hpcluster.kernels.clubs import assign as clubs_assign
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
-REACH = 6.0  # a piece whose log density is further below the highest gets no share
+REACH = 6.0  # a component whose log density is further below the highest gets no share
 _EXPECTED = 0.9997  # of a Gaussian's rows; the farther ones are odd
 _RIDGE = 2e-6
 
@@ -30,13 +30,13 @@ class Shares(NamedTuple):
 
 @dataclass
 class Mixture:
-    """A piece's log density at x is offset - |whitener (x - mean)|² / 2."""
+    """A component's log density at x is offset - |whitener (x - mean)|² / 2."""
 
     means: np.ndarray  # (k, r)
     whiteners: np.ndarray  # (k, r, r), lower triangular
     full: np.ndarray  # (k,) bool; otherwise the whitener is diagonal
     offsets: np.ndarray
-    clusters: np.ndarray  # (k,) each piece's label; -1 for a piece of the background
+    clusters: np.ndarray  # (k,) each component's label; -1 for a component of the background
     noise_level: float  # the log density of the noise
     noise_label: int = -1  # 0 where the data has no structure, and so no outliers
 
@@ -46,7 +46,7 @@ class Mixture:
 
     @functools.cached_property
     def _narrowed(self) -> clubs_assign.Gaussians:
-        """In float32, which labels twice as fast, if its rounding is nothing beside any piece."""
+        """In float32, which labels twice as fast, unless its rounding would matter."""
         magnitudes = np.abs(self.whiteners) * (np.abs(self.means[:, None]) + 1e-20)
         if magnitudes.max(initial=0) > 1e4 or np.abs(self.means).max(initial=0) > 1e20:
             return self.gaussians
@@ -96,7 +96,7 @@ class Mixture:
         return np.asarray(peaks - np.log(shares.shares.max(axis=1)))
 
     def inverse_deviations(self) -> np.ndarray:
-        """One over each piece's standard deviation on each axis."""
+        """One over each component's standard deviation on each axis."""
         scales = diagonals(self.whiteners).copy()
         whiteners = self.whiteners[self.full]
         factors = np.zeros_like(whiteners)  # their inverses, by forward substitution
@@ -133,9 +133,9 @@ def chi_squared_quantile(share: float, degrees: int) -> float:
 
 
 class Assignment(NamedTuple):
-    """What one pass gave to each piece."""
+    """What one pass gave to each component."""
 
-    pieces: Pieces
+    components: Components
     noise: float
     # (k + 1, k + 1), the noise last: the entropy lost by joining two; the diagonal is each one's.
     overlaps: np.ndarray
@@ -149,12 +149,12 @@ def assign(
 ) -> Assignment:
     """Collective. Share the (points, weights) of each block's batches; a weight of 1 is `unit`.
 
-    Pieces that get nothing have a count of 0. The pieces are numbered from 0.
+    Components that get nothing have a count of 0. The components are numbered from 0.
     """
     k, r = mixture.means.shape
     shape = (k + 1, r + 1, r + 1 + -(r + 1) % clubs_assign.WIDTH)
     size, side = int(np.prod(shape)), (k + 1) * overlap
-    # In units of each piece's own spread, a fixed point keeps its precision at any scale.
+    # In units of each component's own spread, a fixed point keeps its precision at any scale.
     scales = mixture.inverse_deviations()
 
     def add(block: Block, sums: np.ndarray) -> None:
@@ -171,9 +171,9 @@ def assign(
     shifts = totals / np.maximum(counts, 1e-9)[:, None]
     scatters = np.where(np.tri(r, dtype=bool), products, products.transpose(0, 2, 1))
     scatters -= totals[:, :, None] * shifts[:, None, :]
-    # A ridge above the sums' rounding keeps the scatter of a collapsing piece positive definite.
+    # A ridge above the sums' rounding keeps a collapsing component's scatter positive definite.
     scatters += diagonal_matrices(_RIDGE * (counts[:, None] + diagonals(products)))
     scatters /= scales[:, :, None] * scales[:, None, :]
-    pieces = Pieces(np.arange(k), counts.copy(), mixture.means + shifts / scales, scatters)
+    components = Components(np.arange(k), counts.copy(), mixture.means + shifts / scales, scatters)
     overlaps = overlaps + overlaps.T - np.diag(np.diag(overlaps))
-    return Assignment(pieces, float(moments[k, r, r]), overlaps)
+    return Assignment(components, float(moments[k, r, r]), overlaps)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from hpcluster.clubs.rule_sets import RULE_SETS
 from hpcluster.options.algorithm import AlgorithmOptions
 from hpcluster.options.fields import option
 
@@ -13,5 +14,5 @@ class ClubsOptions(AlgorithmOptions):
     rules: str = option(
         "adaptive",
         "'paper' is the published rule set (default: {default})",
-        choices=("adaptive", "paper"),
+        choices=RULE_SETS,
     )

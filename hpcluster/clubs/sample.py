@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.kernels.clubs import blocks as clubs_blocks
+from hpcluster.kernels.clubs import boxes as clubs_boxes
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
@@ -38,7 +38,7 @@ def draw_of(block: Block, places: np.ndarray, points: np.ndarray) -> Draw:
     return Draw(points, weights, block.first + places)
 
 
-class Sample:
+class PointSample:
     """Weighted points, as a shard of their own. Building one is collective.
 
     The weights are scaled to add up to the effective number of points, (Σw)² / Σw² times the
@@ -68,7 +68,7 @@ class Sample:
         """Collective. The (2, n_slots, width) least and greatest values in each slot."""
         parts = self.shard.fold(
             lambda: np.full((n_slots, 2, self.width), -np.inf),
-            lambda block, found: clubs_blocks.widen_bounds(block.rows, slots_of(block), found),
+            lambda block, found: clubs_boxes.widen_bounds(block.rows, slots_of(block), found),
         )
         found = self.group.max(np.max(parts, axis=0))
         return np.stack([-found[:, 0], found[:, 1]]) + 0.0  # no -0, whose place could vary
@@ -85,6 +85,12 @@ class Sample:
 
         def add(block: Block, found: np.ndarray) -> None:
             slots = slots_of(block)
-            clubs_blocks.add_histograms(block.rows, block.weights, slots, low, scales, found)
+            clubs_boxes.add_histograms(block.rows, block.weights, slots, low, scales, found)
 
         return self.shard.sum(lambda: np.zeros((*low.shape, n_bins), np.int64), add) / UNIT
+
+
+def deepest_dip(values: np.ndarray) -> np.ndarray:
+    """How far each row falls below the lower of its highest values on the two sides."""
+    before, after = (np.maximum.accumulate(it, axis=-1) for it in (values, values[..., ::-1]))
+    return np.asarray((np.minimum(before, after[..., ::-1]) - values).max(axis=-1))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcluster.clubs.frame import fence
-from hpcluster.clubs.sample import Sample
+from hpcluster.clubs.domain import fence
+from hpcluster.clubs.sample import PointSample
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.clubs import rows as clubs_rows
 from hpcluster.shard.block import Block
@@ -62,9 +62,9 @@ class Space:
         clubs_rows.project(values, self.origin[self.columns] * self.scale, axes, self.floor, points)
         return points
 
-    def sample_of(self, rows: Sample) -> Sample:
+    def sample_of(self, rows: PointSample) -> PointSample:
         """Collective."""
-        return Sample(
+        return PointSample(
             rows.draw._replace(points=self.points_of(rows.draw.points)), rows.parent, rows.seed
         )
 
@@ -78,7 +78,7 @@ class Space:
         return rows
 
 
-def find_space(rows: Sample, is_everything: bool) -> Space:
+def find_space(rows: PointSample, is_everything: bool) -> Space:
     """Collective. Drop constant and dependent columns, and project if over 32 remain.
 
     Principal axes lean towards the rows that gave them. So unless the sample `is_everything`,
@@ -109,7 +109,7 @@ def find_space(rows: Sample, is_everything: bool) -> Space:
 
 
 def _grid_products(
-    rows: Sample, share: float, columns: np.ndarray, low: np.ndarray, high: np.ndarray
+    rows: PointSample, share: float, columns: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """Collective. Σ g gᵀ for g = (the point on an integer grid, 1): exact, and so order-free."""
     low, high = low[columns], high[columns]

@@ -223,14 +223,14 @@ def test_the_history_leads_from_the_blocks_to_the_clusters(rules, small_sample):
     sums = np.bincount(parent[parent >= 0], saved["blocks/size"][parent >= 0], len(parent))
     np.testing.assert_allclose(sums[~leaves], saved["blocks/size"][~leaves], atol=8)
     assert (saved["blocks/low"] >= saved["blocks/low"][parent])[parent >= 0].all()
-    pieces = set(np.flatnonzero(leaves & (saved["blocks/size"] > 0)))
+    components = set(np.flatnonzero(leaves & (saved["blocks/size"] > 0)))
     for kind, kept, other in zip(
         *(saved[f"history/{it}"] for it in ("kind", "kept", "other")), strict=True
     ):
-        assert kind == DROPPED or kept in pieces
-        assert (other in pieces) == (kind != HALVED)
-        pieces ^= {other} if kind in (MERGED, HALVED, DROPPED) else set()
-    assert pieces == set(saved["mixture/numbers"])
+        assert kind == DROPPED or kept in components
+        assert (other in components) == (kind != HALVED)
+        components ^= {other} if kind in (MERGED, HALVED, DROPPED) else set()
+    assert components == set(saved["mixture/numbers"])
     assert set(saved["blocks/cluster"]) == set(labels)
 
 

@@ -6,14 +6,15 @@ from reference import open_shard
 from scipy import special, stats
 from sklearn.metrics import calinski_harabasz_score
 
-from hpcluster.clubs import paper, paper_divide
-from hpcluster.clubs.divide import Reading
-from hpcluster.clubs.frame import Frame
+from hpcluster.clubs.adaptive.divide import Reading
+from hpcluster.clubs.components import Components, fit_shapes
+from hpcluster.clubs.domain import Domain
 from hpcluster.clubs.mixture import Mixture, assign, chi_squared_quantile
-from hpcluster.clubs.pieces import Pieces, fit_shapes
+from hpcluster.clubs.paper import divide as paper_divide
+from hpcluster.clubs.paper import rules as paper
 from hpcluster.clubs.sample import N_BINS, UNIT
 from hpcluster.clubs.space import Space
-from hpcluster.clubs.tree import Blocks
+from hpcluster.clubs.tree import Boxes
 from hpcluster.core.parallel import Group
 from hpcluster.source import ArraySource
 
@@ -42,7 +43,7 @@ def shard_of(rows):
 def summary(*groups):
     scatters = [np.cov(rows.T, bias=True) * len(rows) for rows in groups]
     counts, means = [float(len(rows)) for rows in groups], [rows.mean(axis=0) for rows in groups]
-    return Pieces(np.arange(len(groups)), *map(np.array, (counts, means, scatters)))
+    return Components(np.arange(len(groups)), *map(np.array, (counts, means, scatters)))
 
 
 def test_labels_and_scores_follow_the_densities():
@@ -51,19 +52,21 @@ def test_labels_and_scores_follow_the_densities():
     np.testing.assert_allclose(scores, NOISE_LEVEL - LOG_DENSITIES[:, :3].max(axis=1), atol=1e-4)
 
 
-def test_a_pass_gives_each_piece_its_share_of_the_moments():
+def test_a_pass_gives_each_component_its_share_of_the_moments():
     weights = np.linspace(0.5, 2, len(POINTS))
     found = assign(
         shard_of(POINTS), lambda _: [(POINTS, weights * UNIT)], UNIT, mixture(), 99.0, True
     )
     shares = special.softmax(LOG_DENSITIES, axis=1)
-    for piece, owned in enumerate((shares * weights[:, None]).T[:3]):
-        assert found.pieces.counts[piece] == pytest.approx(owned.sum())
+    for component, owned in enumerate((shares * weights[:, None]).T[:3]):
+        assert found.components.counts[component] == pytest.approx(owned.sum())
         np.testing.assert_allclose(
-            found.pieces.means[piece], np.average(POINTS, 0, owned), atol=1e-6
+            found.components.means[component], np.average(POINTS, 0, owned), atol=1e-6
         )
         scatter = np.cov(POINTS.T, aweights=owned, bias=True) * owned.sum()
-        np.testing.assert_allclose(found.pieces.scatters[piece], scatter, rtol=1e-5, atol=1e-4)
+        np.testing.assert_allclose(
+            found.components.scatters[component], scatter, rtol=1e-5, atol=1e-4
+        )
     assert found.noise == pytest.approx(shares[:, 3] @ weights)
     entropies = weights @ special.entr(shares)
     np.testing.assert_allclose(np.diag(found.overlaps), entropies, rtol=1e-5)
@@ -81,7 +84,7 @@ def test_merged_summaries_are_those_of_the_joined_rows():
         np.testing.assert_allclose(joined.scatters, whole.scatters)
 
 
-def test_a_piece_takes_a_full_covariance_only_if_it_needs_one():
+def test_a_component_takes_a_full_covariance_only_if_it_needs_one():
     groups = POINTS * np.arange(1, 10), POINTS @ np.tril(np.ones((9, 9)))
     shapes = fit_shapes(summary(*groups), np.ones(9), np.full(9, 1e-12))
     assert list(shapes.full) == [False, True]
@@ -105,10 +108,12 @@ def test_histograms_show_their_valleys_and_their_core():
 
 def test_the_papers_cut_is_the_best_and_subtracted_marginals_are_exact():
     rows = np.random.default_rng(1).integers(0, [2000, 900, 1500], (300, 3)) + 0.5
-    frame = Frame(np.zeros(3), np.full(3, 2000.0), np.zeros(3), False)
+    domain = Domain(np.zeros(3), np.full(3, 2000.0), np.zeros(3), False)
     space = Space(np.arange(3), 1.0, np.zeros(3), np.empty((0, 0)), 0.0)
-    blocks = Blocks.root(frame.low, frame.high)
-    examiner = paper_divide.Examiner(paper_divide.Rows(shard_of(rows), space, 1.0), frame, blocks)
+    blocks = Boxes.root(domain.low, domain.high)
+    examiner = paper_divide.Examiner(
+        paper_divide.WeightedRows(shard_of(rows), space, 1.0), domain, blocks
+    )
     root = examiner.examine([0])[0]
 
     def squares(part):
@@ -128,7 +133,7 @@ def test_the_papers_cut_is_the_best_and_subtracted_marginals_are_exact():
 
 def test_a_dense_centre_makes_a_thin_block_a_cluster():
     counts, cores = np.array([500.0, 520, 510, 9e4, 9e4]), np.array([20.0, 300, 9, 0, 0])
-    assert paper._noise_blocks(counts, np.ones((5, 2)), cores).tolist() == [1, 0, 1, 0, 0]
+    assert paper._noise_boxes(counts, np.ones((5, 2)), cores).tolist() == [1, 0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("degrees", [1, 2, 16, 32])

@@ -1,4 +1,4 @@
-"""Rows against Gaussian pieces: who owns each row, and the summaries of what each piece owns.
+"""Rows against Gaussian components: who owns each row, and the summaries of what each owns.
 
 Each lane holds one row and nothing is fused, so a row's result never depends on its neighbours.
 """
@@ -20,7 +20,7 @@ _ROUND = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
 class Gaussians(NamedTuple):
-    """A piece's log density at x is offset - |whitener (x - mean)|² / 2."""
+    """A component's log density at x is offset - |whitener (x - mean)|² / 2."""
 
     means: np.ndarray  # (k, r)
     whiteners: np.ndarray  # (k, r, r), lower triangular
@@ -44,54 +44,59 @@ def _fill_tile(tile: np.ndarray, points: np.ndarray, start: int) -> int:
 
 
 @inline
-def _log_density(tile: np.ndarray, deltas: np.ndarray, pieces: Gaussians, number: int) -> Any:
-    means, whiteners, piece = pieces.means, pieces.whiteners, np.uint64(number)
+def _log_density(tile: np.ndarray, deltas: np.ndarray, components: Gaussians, number: int) -> Any:
+    means, whiteners, component = components.means, components.whiteners, np.uint64(number)
     squared = _filled(0.0, tile)
-    if pieces.full[piece]:
+    if components.full[component]:
         for axis in range(len(tile)):
             at = np.uint64(axis)
-            delta = simd.load(tile, axis * TILE, TILE) - means[piece, at]
+            delta = simd.load(tile, axis * TILE, TILE) - means[component, at]
             simd.store(deltas, axis * TILE, delta)
-            z = delta * whiteners[piece, at, at]
+            z = delta * whiteners[component, at, at]
             for other in range(axis):
-                z += simd.load(deltas, other * TILE, TILE) * whiteners[piece, at, np.uint64(other)]
+                z += (
+                    simd.load(deltas, other * TILE, TILE)
+                    * whiteners[component, at, np.uint64(other)]
+                )
             squared += z * z
     else:
         for axis in range(len(tile)):
             at = np.uint64(axis)
-            z = (simd.load(tile, axis * TILE, TILE) - means[piece, at]) * whiteners[piece, at, at]
+            z = (simd.load(tile, axis * TILE, TILE) - means[component, at]) * whiteners[
+                component, at, at
+            ]
             squared += z * z
-    return squared * -0.5 + pieces.offsets[piece]
+    return squared * -0.5 + components.offsets[component]
 
 
 @kernel
 def label_points(
     points: np.ndarray,
-    pieces: Gaussians,
+    components: Gaussians,
     clusters: np.ndarray,
     noise_level: float,
     noise_label: int,
     labels: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Label each point with the cluster of its densest piece, or with `noise_label`.
+    """Label each point with the cluster of its densest component, or with `noise_label`.
 
-    A piece whose cluster is -1 counts as noise. The score is log(noise / densest cluster piece).
-    It is computed in the type of the pieces.
+    A component whose cluster is -1 counts as noise. The score is log(noise / densest other).
+    It is computed in the type of the components.
     """
-    tile = np.empty((points.shape[1], TILE), pieces.means.dtype)
-    deltas = np.empty((points.shape[1], TILE), pieces.means.dtype)
-    found = np.empty((2, TILE), pieces.means.dtype)
+    tile = np.empty((points.shape[1], TILE), components.means.dtype)
+    deltas = np.empty((points.shape[1], TILE), components.means.dtype)
+    found = np.empty((2, TILE), components.means.dtype)
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
         best, owner = _filled(-np.inf, tile), _filled(0.0, tile)
         noise = _filled(noise_level, tile)
-        for piece in range(len(clusters)):
-            density = _log_density(tile, deltas, pieces, piece)
-            if clusters[piece] < 0:
+        for component in range(len(clusters)):
+            density = _log_density(tile, deltas, components, component)
+            if clusters[component] < 0:
                 noise = simd.maximum(density, noise)
             else:
-                owner = simd.where(density > best, np.float64(clusters[piece]), owner)
+                owner = simd.where(density > best, np.float64(clusters[component]), owner)
                 best = simd.maximum(density, best)
         simd.store(found, 0, simd.where(best >= noise, owner, np.float64(noise_label)))
         simd.store(found, TILE, noise - best)
@@ -101,7 +106,9 @@ def label_points(
 
 
 @inline
-def _offer(owners: np.ndarray, shares: np.ndarray, row: int, n: int, piece: int, log: float) -> int:
+def _offer(
+    owners: np.ndarray, shares: np.ndarray, row: int, n: int, component: int, log: float
+) -> int:
     """Add an owner to a row that has `n`, in place of its weakest if it is full."""
     at = n
     if n == MOST_OWNERS:
@@ -111,14 +118,14 @@ def _offer(owners: np.ndarray, shares: np.ndarray, row: int, n: int, piece: int,
                 at = other
         if log <= shares[row, at]:
             return n
-    owners[row, at], shares[row, at] = piece, log
+    owners[row, at], shares[row, at] = component, log
     return min(n + 1, MOST_OWNERS)
 
 
 @kernel
 def share_points(
     points: np.ndarray,
-    pieces: Gaussians,
+    components: Gaussians,
     noise_level: float,
     reach: float,
     owners: np.ndarray,
@@ -126,12 +133,12 @@ def share_points(
     counts: np.ndarray,
     peaks: np.ndarray,
 ) -> None:
-    """Share each point among the pieces whose log density is within `reach` of the highest.
+    """Share each point among the components whose log density is within `reach` of the highest.
 
     Row i gets counts[i] owners, of which number k is the noise, and shares that add up to 1.
     `peaks` gets the highest log density, which belongs to the greatest share.
     """
-    k = len(pieces.offsets)
+    k = len(components.offsets)
     tile = np.empty((points.shape[1], TILE))
     deltas = np.empty((points.shape[1], TILE))
     densities = np.empty((k + 2, TILE))
@@ -139,22 +146,22 @@ def share_points(
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
         best = simd.splat(noise_level, TILE)
-        for piece in range(k):
-            density = _log_density(tile, deltas, pieces, piece)
-            simd.store(densities, piece * TILE, density)
+        for component in range(k):
+            density = _log_density(tile, deltas, components, component)
+            simd.store(densities, component * TILE, density)
             best = simd.maximum(density, best)
         simd.store(densities, (k + 1) * TILE, best)
         for row in range(start, start + count):
             counts[row] = 0
-        for piece in range(k + 1):
-            lanes = simd.bits(simd.load(densities, piece * TILE, TILE) >= best - reach)
+        for component in range(k + 1):
+            lanes = simd.bits(simd.load(densities, component * TILE, TILE) >= best - reach)
             lanes &= (1 << count) - 1
             while lanes:
                 lane = simd.lowest_bit(lanes)
                 lanes &= lanes - 1
                 row = start + lane
-                log = densities[piece, lane]
-                counts[row] = _offer(owners, shares, row, counts[row], piece, log)
+                log = densities[component, lane]
+                counts[row] = _offer(owners, shares, row, counts[row], component, log)
         for row in range(start, start + count):
             peaks[row] = densities[k + 1, row - start]
             total = 0.0
@@ -189,17 +196,17 @@ def add_moments(
     zero = simd.reinterpret(_ROUND, np.int64)
     for row in range(len(points)):
         for at in range(counts[row]):
-            piece, weight = np.int64(owners[row, at]), weights[row] * shares[row, at]
-            if piece == k:
+            component, weight = np.int64(owners[row, at]), weights[row] * shares[row, at]
+            if component == k:
                 moments[k, r, r] += simd.reinterpret(weight + _ROUND, np.int64) - zero
                 continue
             for axis in range(np.uint64(r)):
-                z[axis] = (points[row, axis] - means[piece, axis]) * scales[piece, axis]
+                z[axis] = (points[row, axis] - means[component, axis]) * scales[component, axis]
             for first in range(0, r + 1, WIDTH):
                 weighted = simd.load(z, first, WIDTH) * weight
                 for other in range(first, r + 1):
                     term = simd.reinterpret(weighted * z[np.uint64(other)] + _ROUND, np.int64)
-                    offset = (piece * (r + 1) + other) * stride + first
+                    offset = (component * (r + 1) + other) * stride + first
                     simd.store(moments, offset, simd.load(moments, offset, WIDTH) + (term - zero))
 
 
@@ -220,50 +227,52 @@ def add_overlaps(
         if counts[row] == 1:
             continue
         for at in range(counts[row]):
-            piece, share = owners[row, at], shares[row, at]
+            component, share = owners[row, at], shares[row, at]
             entropies[at] = -share * math.log(share)
-            overlaps[piece, piece] += np.int64(weights[row] * entropies[at])
+            overlaps[component, component] += np.int64(weights[row] * entropies[at])
             for before in range(at):
                 both = share + shares[row, before]
                 if both > 0.05:
                     lost = entropies[at] + entropies[before] + both * math.log(both)
-                    overlaps[piece, owners[row, before]] += np.int64(weights[row] * lost)
+                    overlaps[component, owners[row, before]] += np.int64(weights[row] * lost)
 
 
 @kernel
 def add_profiles(
     points: np.ndarray,
     weights: np.ndarray,
-    pieces: Gaussians,
+    components: Gaussians,
     starts: np.ndarray,
     directions: np.ndarray,
     grids: np.ndarray,
     squared_radius: float,
-    profiles: np.ndarray,
+    histograms: np.ndarray,
 ) -> None:
-    """Histograms along tubes that leave the pieces' centres, in each piece's whitened units.
+    """Histograms along lines that leave the components' centres, in each one's whitened units.
 
-    Piece p has the tubes starts[p] to starts[p + 1]. A point lies t = direction · (x - mean)
+    Component p has the profiles starts[p] to starts[p + 1]. A point lies t = direction · (x - mean)
     along one, in bin (t - grid[0]) × grid[1]. It counts K = (1 - (distance from the axis /
-    radius)²)² times its weight in profiles[tube, 0], and K² times in profiles[tube, 1].
+    radius)²)² times its weight in histograms[profile, 0], and K² times in histograms[profile, 1].
     """
-    n_bins = profiles.shape[2]
+    n_bins = histograms.shape[2]
     tile = np.empty((points.shape[1], TILE))
     deltas = np.empty((points.shape[1], TILE))
     found = np.empty((2, TILE))
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
-        for piece in range(len(starts) - 1):
-            if starts[piece] == starts[piece + 1]:
+        for component in range(len(starts) - 1):
+            if starts[component] == starts[component + 1]:
                 continue
-            squared = (_log_density(tile, deltas, pieces, piece) - pieces.offsets[piece]) * -2.0
-            for tube in range(starts[piece], starts[piece + 1]):
+            squared = (
+                _log_density(tile, deltas, components, component) - components.offsets[component]
+            ) * -2.0
+            for profile in range(starts[component], starts[component + 1]):
                 along = simd.splat(0.0, TILE)
                 for axis in range(len(tile)):
-                    delta = simd.load(tile, axis * TILE, TILE) - pieces.means[piece, axis]
-                    along += delta * directions[tube, axis]
+                    delta = simd.load(tile, axis * TILE, TILE) - components.means[component, axis]
+                    along += delta * directions[profile, axis]
                 near = (along * along - squared) * (1 / squared_radius) + 1.0
-                place = (along - grids[tube, 0]) * grids[tube, 1]
+                place = (along - grids[profile, 0]) * grids[profile, 1]
                 lanes = simd.bits((near > 0.0) & (place >= 0.0) & (place < np.float64(n_bins)))
                 lanes &= (1 << count) - 1
                 simd.store(found, 0, near * near)
@@ -272,8 +281,8 @@ def add_profiles(
                     lane = simd.lowest_bit(lanes)
                     lanes &= lanes - 1
                     weight, at = weights[start + lane] * found[0, lane], int(found[1, lane])
-                    profiles[tube, 0, at] += np.int64(weight)
-                    profiles[tube, 1, at] += np.int64(weight * found[0, lane])
+                    histograms[profile, 0, at] += np.int64(weight)
+                    histograms[profile, 1, at] += np.int64(weight * found[0, lane])
 
 
 @kernel
@@ -281,8 +290,8 @@ def whiten(covariances: np.ndarray, whiteners: np.ndarray) -> None:
     """The inverse Cholesky factors of positive definite matrices, written over zeros."""
     r = covariances.shape[1]
     factor = np.empty(r)
-    for piece in range(len(covariances)):
-        covariance, whitener = covariances[piece], whiteners[piece]
+    for component in range(len(covariances)):
+        covariance, whitener = covariances[component], whiteners[component]
         for row in range(r):
             left = covariance[row, row]
             for before in range(np.uint64(row)):

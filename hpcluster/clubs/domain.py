@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcluster.clubs.sample import N_BINS, Sample
+from hpcluster.clubs.sample import N_BINS, PointSample
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.base import hashing
 from hpcluster.shard.block import Block
@@ -18,7 +18,7 @@ _FEW_POINTS = 32  # as few distinct points are clusters, and no sample of anythi
 
 
 @dataclass
-class Frame:
+class Domain:
     """The box that holds the points, stray ones apart."""
 
     low: np.ndarray
@@ -36,24 +36,24 @@ class Frame:
 
     @property
     def least_variance(self) -> np.ndarray:
-        """No piece is narrower than the rounding of its points."""
+        """No component is narrower than the rounding of its points."""
         finest = np.maximum(1e-9 * self.width, 1e-15 * np.maximum(-self.low, self.high))
         return np.square(finest) + np.square(self.grain) / 12
 
 
-def find_frame(sample: Sample, outer: Frame | None = None) -> Frame:
+def find_domain(sample: PointSample, outer: Domain | None = None) -> Domain:
     """Collective. It also holds `outer`, whose grain it takes. One value counts as rounded."""
     low, high = fence(sample)
     if outer is not None:
         margin = outer.grain / 2
         low, high = np.minimum(low - margin, outer.low), np.maximum(high + margin, outer.high)
-        return Frame(low, high, outer.grain, outer.lattice)
+        return Domain(low, high, outer.grain, outer.lattice)
     grain, lattice = _grain(sample)
     grain = np.where(high > low, np.minimum(grain, high - low), np.maximum(1.0, np.abs(low)) * 1e-6)
-    return Frame(low - grain / 2, high + grain / 2, grain, lattice)
+    return Domain(low - grain / 2, high + grain / 2, grain, lattice)
 
 
-def fence(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def fence(sample: PointSample) -> tuple[np.ndarray, np.ndarray]:
     """Collective. Bounds that leave out the few points that lie far from all the others."""
     low, high = sample.shard.survey.low + 0.0, sample.shard.survey.high + 0.0
 
@@ -79,23 +79,23 @@ def fence(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def smoothed(sample: Sample, frame: Frame) -> Sample:
-    """Collective. The points in the frame, as if they had been neither rounded nor repeated.
+def smoothed(sample: PointSample, domain: Domain) -> PointSample:
+    """Collective. The points in the domain, as if they had been neither rounded nor repeated.
 
     Otherwise each level of a rounded column, and each repeated row, would be a cluster.
     """
-    inside = _within(sample.draw.points, frame.low, frame.high)
-    distinct = 1.0 if frame.lattice else _distinct_share(sample)
-    if not frame.grain.any() and distinct == 1 and not sample.group.total(int((~inside).sum())):
+    inside = _within(sample.draw.points, domain.low, domain.high)
+    distinct = 1.0 if domain.lattice else _distinct_share(sample)
+    if not domain.grain.any() and distinct == 1 and not sample.group.total(int((~inside).sum())):
         return sample
     draw = sample.draw.where(inside)
-    for axis in np.flatnonzero(frame.grain):
+    for axis in np.flatnonzero(domain.grain):
         key = stream_key(sample.seed, "clubs jitter", int(axis))
-        draw.points[:, axis] += (hashing.uniforms_at(key, draw.numbers) - 0.5) * frame.grain[axis]
-    return Sample(draw, sample.parent, sample.seed, distinct)
+        draw.points[:, axis] += (hashing.uniforms_at(key, draw.numbers) - 0.5) * domain.grain[axis]
+    return PointSample(draw, sample.parent, sample.seed, distinct)
 
 
-def _grain(sample: Sample) -> tuple[np.ndarray, bool]:
+def _grain(sample: PointSample) -> tuple[np.ndarray, bool]:
     """Collective. The usual step on each axis of few values, and whether all steps are even."""
 
     def levels(values: np.ndarray) -> np.ndarray:
@@ -118,7 +118,7 @@ def _grain(sample: Sample) -> tuple[np.ndarray, bool]:
     return grain, bool(even.all())
 
 
-def _distinct_share(sample: Sample) -> float:
+def _distinct_share(sample: PointSample) -> float:
     """Collective. About what share of the points are distinct; 1 unless many are repeats."""
     words, rate = (sample.draw.points + 0.0).view(np.int64), min(1.0, _HASHED / sample.n_points)
     factors = np.random.default_rng(0).integers(1 << 62, size=sample.width) | 1

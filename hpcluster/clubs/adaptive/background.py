@@ -1,4 +1,4 @@
-"""Noise that Gaussian pieces have taken over, because it does not fill the frame evenly.
+"""Noise that Gaussian components have taken over, because it does not fill the domain evenly.
 
 That happens where clusters reach beyond the noise, and on principal axes, where the projection
 of a box is a bell. In the rows' own columns, such noise is still flat and lies under the rest.
@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from hpcluster.clubs.frame import Frame, fence
+from hpcluster.clubs.components import Components, fit_shapes
+from hpcluster.clubs.domain import Domain, fence
 from hpcluster.clubs.mixture import Mixture
-from hpcluster.clubs.pieces import Pieces, fit_shapes
-from hpcluster.clubs.sample import Sample
+from hpcluster.clubs.sample import PointSample
 
 _LEAST_JUMP = math.log(4)  # in density, from the background to a cluster
 _BELL_OVER_BOX = 0.5 * math.log(math.pi * math.e / 6)  # entropy on an axis, at equal variance
@@ -24,16 +24,16 @@ _N_BINS = 32
 
 
 def find_background(
-    rows: Sample, points: np.ndarray, pieces: Pieces, mixture: Mixture, frame: Frame
+    rows: PointSample, points: np.ndarray, components: Components, mixture: Mixture, domain: Domain
 ) -> np.ndarray:
-    """Collective. Flags the thin pieces that lie evenly under the others, alone or together.
+    """Collective. Flags the thin components that lie evenly under the others, alone or together.
 
     `rows` is the sample in its own columns, and `points` its local rows on the mixture's axes.
     """
-    suspects, tiles = rows.group.on_root(lambda: _suspects(pieces, frame))
+    suspects, tiles = rows.group.on_root(lambda: _suspects(components, domain))
     if not len(suspects) and not tiles.any():
         return tiles
-    # A slot for each suspect, and then for the other tiles, the other pieces and the noise.
+    # A slot for each suspect, and then for the other tiles, the other components and the noise.
     m = len(suspects)
     slot_of = np.append(np.where(tiles, m, m + 1), m + 2).astype(np.int32)
     slot_of[suspects] = np.arange(m)
@@ -43,38 +43,38 @@ def find_background(
     histograms = rows.histograms(lambda block: slots[rows.places_of(block)], *boxes, _N_BINS)
 
     def decide() -> np.ndarray:
-        marginals, flagged = histograms[:, high > low], np.zeros(len(pieces), bool)
+        marginals, flagged = histograms[:, high > low], np.zeros(len(components), bool)
         whole, tiled = marginals.sum(axis=0), marginals[np.unique(slot_of[:-1][tiles])].sum(axis=0)
-        for piece, own in zip(suspects, marginals, strict=False):
-            flagged[piece] = _lies_under(own, own, whole - own)
+        for component, own in zip(suspects, marginals, strict=False):
+            flagged[component] = _lies_under(own, own, whole - own)
         rest = whole - tiled - marginals[-1]
         return flagged | (tiles & _lies_under(tiled, tiled + marginals[-1], rest))
 
     return rows.group.on_root(decide) if (high > low).any() else tiles & False
 
 
-def _suspects(pieces: Pieces, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """The thinnest pieces; and flags for the most that lie below a jump and may tile one box."""
-    least = frame.least_variance
-    typical = pieces.typical_variance(least)
-    shapes = fit_shapes(pieces, typical, least)
+def _suspects(components: Components, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """The thinnest components, and flags for those below a jump in density that may tile a box."""
+    least = domain.least_variance
+    typical = components.typical_variance(least)
+    shapes = fit_shapes(components, typical, least)
     broadest = np.argsort(shapes.log_peaks, kind="stable")[:_MOST_SUSPECTS]
     jump = _LEAST_JUMP * max(1, len(least) / 4)
     suspects = broadest[shapes.log_peaks[broadest] < shapes.log_peaks.max() - jump]
-    densities = shapes.likelihoods / pieces.counts
+    densities = shapes.likelihoods / components.counts
     ranked = np.sort(densities)
     for level in ranked[:-1][np.diff(ranked) > _LEAST_JUMP][::-1]:
         tiles = densities <= level
-        union = pieces.pooled(np.where(tiles, 0, -1), 1)
+        union = components.pooled(np.where(tiles, 0, -1), 1)
         count = union.counts[0]
         gain = shapes.likelihoods[tiles].sum() - fit_shapes(union, typical, least).likelihoods[0]
         # Overlapping clusters beside a dense one look the same, but hold nearly all the rows.
         if (
             gain < count * _BELL_OVER_BOX * min(len(least), 3)
-            and count < 0.75 * pieces.counts.sum()
+            and count < 0.75 * components.counts.sum()
         ):
             return suspects, tiles
-    return suspects, np.zeros(len(pieces), bool)
+    return suspects, np.zeros(len(components), bool)
 
 
 def _lies_under(own: np.ndarray, floor: np.ndarray, rest: np.ndarray) -> bool:

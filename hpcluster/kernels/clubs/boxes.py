@@ -1,4 +1,4 @@
-"""Rows against boxes: which block holds each row, and the blocks' marginal distributions.
+"""Rows against boxes: which box holds each row, and the boxes' marginal distributions.
 
 A row's slot says which summary it joins; -1 is none.
 """
@@ -27,17 +27,17 @@ def route(
     axes: np.ndarray,
     first_children: np.ndarray,
     limits: np.ndarray,
-    blocks: np.ndarray,
+    boxes: np.ndarray,
 ) -> None:
-    """Move each point from its block down to a leaf: to the first child whose limit it is below."""
+    """Move each point from its box down to a leaf: to the first child whose limit it is below."""
     for row in range(len(points)):
-        block = np.int64(blocks[row])
-        while axes[block] >= 0:
-            value = points[row, axes[block]]
-            block = first_children[block]
-            while value >= limits[block]:  # the last child's is NaN
-                block += 1
-        blocks[row] = block
+        box = np.int64(boxes[row])
+        while axes[box] >= 0:
+            value = points[row, axes[box]]
+            box = first_children[box]
+            while value >= limits[box]:  # the last child's is NaN
+                box += 1
+        boxes[row] = box
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Pieces of the data as summaries: a count, a mean and a scatter matrix each."""
+"""Components of the data as summaries: a count, a mean and a scatter matrix each."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from hpcluster.kernels.clubs import assign as clubs_assign
 
 _PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
-# The criterion's log N is too cheap for small pieces, which are the best of many tries.
+# The criterion's log N is too cheap for small components, which are the best of many tries.
 _SEARCH_COST = 3.0
 _LOG_2PI = math.log(2 * math.pi)
 
 
 @dataclass
-class Pieces:
+class Components:
     numbers: np.ndarray  # as `History` names them
     counts: np.ndarray  # (k,)
     means: np.ndarray  # (k, r)
@@ -26,17 +26,17 @@ class Pieces:
     @classmethod
     def from_variances(
         cls, numbers: np.ndarray, counts: np.ndarray, means: np.ndarray, variances: np.ndarray
-    ) -> Pieces:
+    ) -> Components:
         return cls(numbers, counts, means, diagonal_matrices(variances * counts[:, None]))
 
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, chosen: np.ndarray) -> Pieces:
-        return Pieces(*(values[chosen] for values in vars(self).values()))
+    def __getitem__(self, chosen: np.ndarray) -> Components:
+        return Components(*(values[chosen] for values in vars(self).values()))
 
-    def __add__(self, more: Pieces) -> Pieces:
-        return Pieces(
+    def __add__(self, more: Components) -> Components:
+        return Components(
             *map(np.concatenate, zip(vars(self).values(), vars(more).values(), strict=True))
         )
 
@@ -48,19 +48,19 @@ class Pieces:
     def covariances(self) -> np.ndarray:
         return np.asarray(self.scatters / self.counts[:, None, None])
 
-    def merged(self, first: np.ndarray, second: np.ndarray) -> Pieces:
-        """The unions of pairs, under the first piece's number."""
+    def merged(self, first: np.ndarray, second: np.ndarray) -> Components:
+        """The unions of pairs, under the first component's number."""
         counts = self.counts[first] + self.counts[second]
         share = self.counts[second] / counts
         delta = self.means[second] - self.means[first]
         weighted = delta * (self.counts[first] * share)[:, None]
         scatters = self.scatters[first] + self.scatters[second]
         scatters += weighted[:, :, None] * delta[:, None, :]
-        return Pieces(
+        return Components(
             self.numbers[first], counts, self.means[first] + share[:, None] * delta, scatters
         )
 
-    def pooled(self, groups: np.ndarray, n_groups: int) -> Pieces:
+    def pooled(self, groups: np.ndarray, n_groups: int) -> Components:
         """The union of each group, numbered as the groups are. Group -1 is left out."""
         members, groups = self[groups >= 0], groups[groups >= 0]
         counts = np.bincount(groups, members.counts, n_groups).astype(float)
@@ -70,10 +70,10 @@ class Pieces:
         between = members.counts[:, None, None] * delta[:, :, None] * delta[:, None, :]
         scatters = np.zeros((n_groups, *self.scatters.shape[1:]))
         np.add.at(scatters, groups, members.scatters + between)
-        return Pieces(np.arange(n_groups), counts, means, scatters)
+        return Components(np.arange(n_groups), counts, means, scatters)
 
     def typical_variance(self, least: np.ndarray) -> np.ndarray:
-        """On each axis, the median over rows: pieces of noise are many, but small."""
+        """On each axis, the median over rows: components of noise are many, but small."""
         if not len(self):
             return least
         variances = self.variances + least
@@ -84,13 +84,15 @@ class Pieces:
 
 
 class Shapes(NamedTuple):
-    """The Gaussian that describes each piece best for its number of parameters."""
+    """The Gaussian that describes each component best for its number of parameters."""
 
     covariances: np.ndarray  # (k, r, r)
     whiteners: np.ndarray
     full: np.ndarray  # bool; otherwise diagonal
     log_peaks: np.ndarray  # the log density at the mean, for a total mass of 1
-    likelihoods: np.ndarray  # the log likelihood of the piece's rows, with N log N for its share
+    likelihoods: (
+        np.ndarray
+    )  # the log likelihood of the component's rows, with N log N for its share
     penalties: np.ndarray  # the Bayesian information criterion's
 
     @property
@@ -98,14 +100,14 @@ class Shapes(NamedTuple):
         return np.asarray(self.likelihoods - self.penalties)
 
 
-def fit_shapes(pieces: Pieces, typical: np.ndarray, least: np.ndarray) -> Shapes:
+def fit_shapes(components: Components, typical: np.ndarray, least: np.ndarray) -> Shapes:
     """Choose among a multiple of the typical variances, free variances, and a full covariance.
 
-    Each is shrunk towards the one before, at the piece's own scale, so a tight cluster among
+    Each is shrunk towards the one before, at the component's own scale, so a tight cluster among
     broad ones stays tight.
     """
-    counts, r = pieces.counts, len(least)
-    n, variances = counts[:, None], pieces.variances + least
+    counts, r = components.counts, len(least)
+    n, variances = counts[:, None], components.variances + least
     ratios = variances / typical
     scaled = typical * (n * ratios.mean(axis=1, keepdims=True) + 0.5) / (n + 0.5)
     usual = typical * (n * np.sort(ratios, axis=1)[:, r // 2, None] + 0.5) / (n + 0.5)
@@ -115,7 +117,7 @@ def fit_shapes(pieces: Pieces, typical: np.ndarray, least: np.ndarray) -> Shapes
     spreads = (variances / simple).sum(axis=2)
 
     prior = _PRIOR_ROWS * simple[1]
-    covariances = pieces.scatters + diagonal_matrices(2 * n * least + prior)
+    covariances = components.scatters + diagonal_matrices(2 * n * least + prior)
     covariances /= (counts + _PRIOR_ROWS)[:, None, None]
     whiteners = np.zeros_like(covariances)
     clubs_assign.whiten(covariances, whiteners)
@@ -129,7 +131,7 @@ def fit_shapes(pieces: Pieces, typical: np.ndarray, least: np.ndarray) -> Shapes
     penalties = 0.5 * n_parameters[:, None] * (np.log1p(counts) + _SEARCH_COST)
     scores = likelihoods - penalties
     scores[2, (counts <= 2 * r) | (r == 1)] = -np.inf
-    kind, each = scores.argmax(axis=0), np.arange(len(pieces))
+    kind, each = scores.argmax(axis=0), np.arange(len(components))
     full = kind == 2
     diagonal = simple[kind[~full], each[~full]]
     covariances[~full] = diagonal_matrices(diagonal)
