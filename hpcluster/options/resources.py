@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import re
 from dataclasses import dataclass
 
 from hpcluster.core.errors import InputError
@@ -15,10 +14,13 @@ _resource = functools.partial(option, section="resources", changes_answer=False)
 
 def size(text: str) -> int:
     """Bytes, from a size such as 512M, 1.5G or 4GiB. Each unit is 1024 of the one before."""
-    found = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?(?:([KMGT])I?)?B?", text.strip().upper())
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is no size; write one such as 4G or 500M")
-    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
+    import bitmath
+
+    try:
+        return int(bitmath.parse_string(text.strip(), bitmath.NIST, strict=False).bytes)
+    except (ValueError, OverflowError):
+        message = f"{text!r} is no size; write one such as 4G or 500M"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
