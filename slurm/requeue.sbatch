@@ -1,7 +1,7 @@
 #!/bin/bash
 # A job that outlasts the time limit: it writes a checkpoint before each limit, and queues again.
 #   sbatch --time=04:00:00 slurm/requeue.sbatch kmeans "my points.h5" -k 5000 -o result.h5
-# For Open MPI, export SLURM_MPI_TYPE=pmix first. scancel ends it for good, and keeps the checkpoint.
+# scancel ends it for good, and keeps the checkpoint.
 #SBATCH --job-name=hpcluster
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2
@@ -11,11 +11,17 @@
 #SBATCH --open-mode=append
 #SBATCH --output=requeue-%j.log
 
+# srun uses the MPI plugin that SLURM_MPI_TYPE names, or else the site's. If the site has chosen
+# none, pmi2 serves MPICH and its relatives; for Open MPI, export SLURM_MPI_TYPE=pmix first.
+if [[ $(scontrol show config) =~ MpiDefault\ +=\ (none|\(null\)) ]]; then
+  export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2}
+fi
+
 run=$((${SLURM_RESTART_COUNT:-0} + 1))
 echo "run $run of job $SLURM_JOB_ID"
 
 # No --kill-on-bad-exit: it would turn the 75 of the slower ranks into a kill.
-srun --mpi="${SLURM_MPI_TYPE:-pmi2}" --wait=60 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+srun --wait=60 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
   python -m hpcluster "$@"
 status=$?
 
