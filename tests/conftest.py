@@ -15,7 +15,10 @@ from hpcluster.core.launcher import launcher_rank, launcher_size
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 # What a launcher leaves in the environment would make a child believe that it is a rank.
-LAUNCHER_VARIABLES = re.compile(r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA)_|MPI_LOCAL|SLURM_(STEP|PROCID)")
+LAUNCHER_VARIABLES = re.compile(
+    r"(PMIX?|OMPI|PRTE|OPAL|HYDI|HYDRA|MV2|PALS|ALPS|FLUX)_|MPI_LOCAL|SLURM_(STEP|PROCID)"
+    r"|HPCLUSTER_MPI$"
+)
 # Runs a command beside a SLURM that ends with it.
 WITH_SLURM = Path(
     os.environ.get("HPCLUSTER_WITH_SLURM") or REPOSITORY.parent / "shared/tools/with-slurm"

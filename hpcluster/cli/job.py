@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hpcluster.cli.agreement import require_one_command
 from hpcluster.cli.signals import Signals
 from hpcluster.core.errors import InputError, RankError, Stopped
 from hpcluster.core.launcher import launcher_rank
@@ -74,8 +75,10 @@ def execute(arguments: argparse.Namespace | InputError, started: float, signals:
     listener = Listener()
     try:
         group = world()
-        if isinstance(arguments, InputError):
-            raise arguments
+        with group.together():
+            if isinstance(arguments, InputError):
+                raise arguments
+        require_one_command(group, arguments)
         if group.rank == 0 and not arguments.quiet:
             listener = Printer(sys.stderr)
         try:

@@ -12,6 +12,7 @@ from hpcluster.cli.arguments import build
 from hpcluster.cli.dry_run import show_plan
 from hpcluster.cli.job import Job
 from hpcluster.cli.resuming import Checkpoints
+from hpcluster.core.cores import remark_on_cores, share_of_cores
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.wording import printable
@@ -92,8 +93,11 @@ def labelling_job(
 ) -> Iterator[Course]:
     """Collective. `like` describes the training input, whose columns this one must share."""
     asked, options, output = job.arguments, build(InputOptions, job.arguments), None
-    if not asked.inputs and options != InputOptions(scratch=options.scratch):
+    if not asked.inputs and options != InputOptions(scratch=options.scratch, dry_run=asked.dry_run):
         raise InputError("the options say how to read an input, but none is named; name a file")
+    node = job.group.cores_on_node()
+    if remark := remark_on_cores(node, resources.n_threads or share_of_cores(node)):
+        job.note(remark)
     with ExitStack() as stack:
         if asked.inputs or asked.output:
             inputs = (*asked.inputs, *files, options.weights)

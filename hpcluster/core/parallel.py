@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import os
+import pickle
+import socket
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from hpcluster.core.cores import is_crowded, share_of_cores, usable_cores
 from hpcluster.core.errors import InputError, RankError, Stopped
-from hpcluster.core.launcher import launcher_local_size, launcher_size
+from hpcluster.core.launcher import SWITCH, launch
 
 T = TypeVar("T")
 
 # MPI counts are 32-bit, and its reductions allocate as much again as they are given.
 _PIECE_BYTES = 1 << 24
+_MOST_GATHERED_BYTES = 1 << 28  # in one call
+_EAGER_SECONDS = 0.25  # a rank that has waited longer sleeps, and leaves its core to others
 _AGREED = "raised_on_all_ranks"  # an attribute of an exception
-
-
-def usable_cores(process: int = 0) -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(process)
-    return set(range(os.cpu_count() or 1))
 
 
 class Group:
@@ -57,9 +58,17 @@ class Group:
     def total(self, count: int) -> int:
         return count if self.size == 1 else int(self.sum(np.array([count], np.int64))[0])
 
+    def total_before(self, count: int) -> int:
+        """The sum of the lower ranks' counts. Differs between ranks."""
+        return sum(self.gather_all(count)[: self.rank])
+
     def gather_all(self, item: T) -> list[T]:
-        """Every rank's item, in rank order."""
+        """Every rank's item, in rank order. Use `combine` for items that are large on all."""
         return [item]
+
+    def combine(self, item: T, merge: Callable[[T, T], T]) -> T:
+        """Merge the ranks' items in rank order, two at a time. `merge` must be associative."""
+        return item
 
     def broadcast(self, item: T, root: int = 0) -> T:
         return item
@@ -78,9 +87,18 @@ class Group:
         """The ranks that name the same colour."""
         yield self
 
+    @property
+    def host(self) -> str:
+        """The name of this rank's node. Not collective."""
+        return socket.gethostname()
+
     def gather_on_node(self, item: T) -> list[T]:
         """The items of the ranks that share this rank's memory. Differs between nodes."""
-        return [item]
+        if self.size == 1:
+            return [item]
+        with self.split(zlib.crc32(self.host.encode()) >> 1) as alike:
+            found = alike.gather_all((self.host, item))
+        return [theirs for host, theirs in found if host == self.host]
 
     @contextmanager
     def together(self, patient: bool = False) -> Iterator[None]:
@@ -119,11 +137,11 @@ class Group:
 
     def share_of_cores(self) -> int:
         """The threads this rank may run so that ranks × threads fit the node's cores."""
-        mine = usable_cores()
-        rivals = sum(bool(mine & theirs) for theirs in self.gather_on_node(mine))
-        asked = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-        share = max(1, len(mine) // rivals)
-        return min(share, max(1, int(asked))) if asked.isdigit() else share
+        return share_of_cores(self.cores_on_node())
+
+    def cores_on_node(self) -> list[set[int]]:
+        """The usable cores of each rank on this node."""
+        return self.gather_on_node(usable_cores())
 
     def library(self) -> str:
         return "none"
@@ -147,7 +165,7 @@ class MpiGroup(Group):
         self._mpi = MPI
         self._comm = pkl5.Intracomm(comm)  # pickles past 2 GiB too
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
-        self._crowded = _crowded()
+        self._crowded = is_crowded()
 
     @contextmanager
     def _counted(self, item: Any) -> Iterator[None]:
@@ -168,7 +186,19 @@ class MpiGroup(Group):
 
     def gather_all(self, item: T) -> list[T]:
         with self._counted(item):
-            return self._mpi.Intracomm.allgather(self._comm, item)
+            mine = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+            sizes = np.empty(self.size, np.int64)
+            self._comm.Allgather(np.array([len(mine)], np.int64), sizes)
+            if (total := sizes.sum()) > _MOST_GATHERED_BYTES:
+                del mine
+                return [self._comm.bcast(item, root) for root in range(self.size)]
+            gathered, ends = np.empty(total, np.uint8).data, sizes.cumsum().tolist()
+            self._comm.Allgatherv(mine, [gathered, sizes.tolist()])
+            return [pickle.loads(gathered[start:end]) for start, end in pairwise([0, *ends])]
+
+    def combine(self, item: T, merge: Callable[[T, T], T]) -> T:
+        with self._counted(item):
+            return self._comm.allreduce(item, merge)
 
     def broadcast(self, item: T, root: int = 0) -> T:
         with self._counted(item):
@@ -197,10 +227,6 @@ class MpiGroup(Group):
             self.n_bytes += part.n_bytes
             comm.Free()
 
-    def gather_on_node(self, item: T) -> list[T]:
-        host = self._mpi.Get_processor_name()
-        return [theirs for where, theirs in self.gather_all((host, item)) if where == host]
-
     @contextmanager
     def together(self, patient: bool = False) -> Iterator[None]:
         failure: Exception | None = None
@@ -223,14 +249,16 @@ class MpiGroup(Group):
         least, started = np.array([value]), time.perf_counter()
         with self._counted(least):
             request = self._comm.Iallreduce(self._mpi.IN_PLACE, least, self._mpi.MIN)
-            while sleep and not request.Test():
-                time.sleep(min(0.01, (time.perf_counter() - started) / 20))
-            request.Wait()
+            while not request.Test():
+                waited = time.perf_counter() - started
+                if sleep:
+                    time.sleep(min(0.01, waited / 20))
+                elif waited > _EAGER_SECONDS:
+                    time.sleep(0.001)
         return int(least[0])
 
     def library(self) -> str:
-        name, version = self._mpi.get_vendor()
-        return f"{name} {'.'.join(map(str, version))}"
+        return _name_of(self._mpi)
 
     def abort(self, status: int) -> NoReturn:
         self._comm.Abort(status)
@@ -247,33 +275,47 @@ def _payload_bytes(item: Any) -> int:
     return getattr(item, "nbytes", 8)
 
 
-def _crowded() -> bool:
-    """Whether ranks share cores. MPI polls, so those that wait would starve those that work."""
-    cores = usable_cores()
-    with suppress(OSError):  # a rank may be bound to one core, but its launcher is not
-        cores |= usable_cores(os.getppid())
-    return launcher_local_size() > len(cores)
+def _name_of(mpi: Any) -> str:
+    name, version = mpi.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
 
 
-def world() -> Group:
-    """All the ranks that the launcher started. Without a launcher, MPI is not started."""
-    launched = launcher_size()
-    if launched == 1:
-        return Group()
-    if _crowded():
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+def _load_mpi() -> Any:
+    import mpi4py
+
+    mpi4py.rc(initialize=False, finalize=True)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise InputError(
             "no MPI library could be loaded; load your site's MPI module, or on a laptop "
-            "run: pip install mpich"
+            f"run: pip install mpich. With {SWITCH}=0 each process works alone"
         ) from error
-    group = MpiGroup(MPI.COMM_WORLD)
-    if group.size == 1:
+    return MPI
+
+
+def installed_library() -> str:
+    """The MPI library that ranks would use. It is not started."""
+    return _name_of(_load_mpi())
+
+
+def world() -> Group:
+    """All the ranks that the launcher started. For a single process, MPI is not started."""
+    if (switch := os.environ.get(SWITCH, "")) not in ("", "0", "1"):
+        raise InputError(f"{SWITCH}={switch!r}: set it to 0 to work alone, or to 1 to start MPI")
+    launched = launch()
+    if launched.size == 1 and switch != "1":
+        return Group()
+    if is_crowded():
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+    if not (mpi := _load_mpi()).Is_initialized():
+        # Only the main thread communicates, and asking for more can cost Open MPI its UCX.
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
+    group = MpiGroup(mpi.COMM_WORLD)
+    if group.size == 1 and launched.has_company:
         raise InputError(
-            f"{launched} processes were launched, but {group.library()} sees each one alone; "
-            "use srun --mpi=pmi2 for MPICH or srun --mpi=pmix for Open MPI, or the mpirun "
-            "that belongs to this library"
+            f"{launched.size or 'several'} processes were launched, but {group.library()} sees "
+            "each one alone; use srun --mpi=pmi2 for MPICH, srun --mpi=pmix for Open MPI, or the "
+            f"mpirun that belongs to this library. To run a separate job in each, set {SWITCH}=0"
         )
     return group

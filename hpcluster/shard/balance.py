@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from hpcluster.core.cores import usable_cores
 from hpcluster.core.costs import MOVED_ROW_READINGS
-from hpcluster.core.parallel import Group, usable_cores
+from hpcluster.core.parallel import Group
 from hpcluster.shard.block import Block
 
 _WINDOW_SECONDS = 0.04  # ranks compare times no more often; a shorter time is mostly noise

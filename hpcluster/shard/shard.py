@@ -246,11 +246,10 @@ class Shard:
         with self.group.together():
             if problems:
                 raise problems[min(problems)]
-        by_rank = self.group.gather_all([Survey.union(surveys)] if surveys else [])
-        surveys = [survey for listed in by_rank for survey in listed]
+        surveys = self.group.combine(_united(surveys), lambda left, right: _united(left + right))
         width = 1 if self.sparse else self.n_features
         self.survey = Survey.union(surveys or [Survey(np.zeros(width), np.zeros(width), 1.0)])
-        first = sum(survey.n_rows for listed in by_rank[: self.group.rank] for survey in listed)
+        first = self.group.total_before(sum(block.n_rows for block in self.blocks))
         for block in self.blocks:
             block.first, first = first, first + block.n_rows
         return min(rates, default=0.0) / self.n_threads
@@ -288,3 +287,7 @@ class Shard:
         mean = survey.low + width * mean_of(lambda rows: (rows - survey.low) / width)
         spread = width * np.sqrt(mean_of(lambda rows: np.square((rows - mean) / width)))
         return Scaling(mean, np.where(spread > 0, spread, 1.0))
+
+
+def _united(surveys: list[Survey]) -> list[Survey]:
+    return [Survey.union(surveys)] if surveys else []

@@ -277,5 +277,5 @@ def test_a_file_system_without_locks_works(cli, monkeypatch):
     def refuse(*_):
         raise OSError(38, "Function not implemented")
 
-    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr("fcntl.lockf", refuse)
     assert cli(*KMEANS, "--checkpoint-every", 0).returncode == 0

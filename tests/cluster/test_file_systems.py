@@ -1,17 +1,22 @@
 """Locks and shared writes, on stand-ins that behave as the documents of GPFS and NFS say."""
 
 import os
+import resource
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from reference import blobs
+from trials import bits
 
 from hpcluster.core import locks
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import world
+from hpcluster.store.inputs.open import InputOptions, open_input
 from hpcluster.store.outputs import slabs
 from hpcluster.store.outputs.output import Output
 
@@ -119,3 +124,44 @@ def test_a_file_system_that_loses_writes_gets_no_result(common_path, monkeypatch
     with pytest.raises(InputError, match="gives back other bytes"):
         fill(world(), common_path)
     assert not common_path.exists()
+
+
+def test_a_quota_on_scratch_means_decoding_again(cli):
+    """A limit on the size of files stands in for a quota, which free space does not show either."""
+    np.save("in.npy", blobs(60_000, 16, 4)[0])
+    words = "kmeans", "in.npy", "-k", 4, "--scale", "standard", "--memory", "6M", "--no-sample"
+    assert cli(*words, "-o", "free.h5").returncode == 0
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3 << 20, limits[1]))
+    try:
+        ran = cli(*words, "-o", "limited.h5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert ran.returncode == 0 and "stream" in ran.stderr, ran.stderr
+    assert bits("limited.h5") == bits("free.h5")
+
+
+@pytest.mark.mpi(min_size=2)
+def test_converted_input_with_a_node_s_own_scratch(common_path, monkeypatch):
+    """The other ranks cannot open what lies in a folder named local."""
+    group, table, real_open = world(), common_path.with_name("in.csv"), Path.open
+    scratch = common_path.with_name("local")
+    group.on_root(lambda: (table.write_text("1,2\n3,4\n"), scratch.mkdir()))
+
+    def open_elsewhere(path, *more):
+        return real_open(
+            path.parent / "absent" / "file" if scratch in path.parents else path, *more
+        )
+
+    if group.rank:
+        monkeypatch.setattr(Path, "open", open_elsewhere)
+    monkeypatch.chdir(table.parent)
+    with open_input([table], InputOptions(scratch=scratch), group) as source:
+        assert source.read(0, 2).tolist() == [[1, 2], [3, 4]] and not list(scratch.iterdir())
+        group.meet()
+
+    monkeypatch.chdir(scratch)
+    monkeypatch.setattr("hpcluster.store.inputs.sharing.write_hdf5", None)  # it must not be reached
+    opening = open_input([table], InputOptions(scratch=scratch), group)
+    with pytest.raises(InputError, match="all nodes share with --scratch"), opening:
+        pass

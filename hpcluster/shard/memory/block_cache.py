@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hpcluster.core.errors import InputError
 from hpcluster.core.threads import pool
 from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
 from hpcluster.shard.memory.disk import InputFile, Mapped, ScratchFile, Spilled, Stored
@@ -49,6 +51,7 @@ class BlockCache:
         self._accounts: dict[Block, _Account] = defaultdict(_Account)
         self._resident: dict[Block, None] = {}  # whose rows can make way for state
         self._scratch: dict[Key, ScratchFile] = {}
+        self._scratch_is_full = False
         self._inputs: dict[Path, InputFile] = {}
         self._state_bytes = self._untrimmed = 0
         self._lock = threading.RLock()
@@ -135,6 +138,8 @@ class BlockCache:
             self._awaiting.pop().ahead.clear()
         if self._unfinished:
             wait(list(self._unfinished))
+        if self._scratch_is_full and ROWS in self._scratch:
+            self._give_up_copies()
 
     def drop(self, block: Block, *keys: Key) -> None:
         account = self._accounts[block]
@@ -212,9 +217,19 @@ class BlockCache:
     def _store_rows(self, block: Block, rows: Any) -> Stored:
         if self._accounts[block].in_input and (mapped := self._mapped_input(block)):
             return mapped
-        if self.plan.copied:
-            return Spilled(self._scratch_file(ROWS), rows)
+        if self.plan.copied and not self._scratch_is_full:
+            try:
+                return Spilled(self._scratch_file(ROWS), rows)
+            except InputError:  # such as a quota, which the free space did not show
+                self._scratch_is_full = True
         return Stored(lambda: self._decode(block))
+
+    def _give_up_copies(self) -> None:
+        """Between passes. Their disk space is better spent on the state and the result."""
+        for block in self._accounts:
+            if isinstance(block.stored.get(ROWS), Spilled):
+                block.stored[ROWS] = Stored(partial(self._decode, block))
+        self._scratch.pop(ROWS).close()
 
     def _mapped_input(self, block: Block) -> Mapped | None:
         source = self._source

@@ -6,10 +6,11 @@ import os
 import re
 import resource
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hpcluster.core.cgroups import ROOT, memory_limits, text_of
+from hpcluster.core.launcher import launch
 from hpcluster.core.parallel import Group
 
 MB = 1 << 20
@@ -37,7 +38,7 @@ def size_text(n_bytes: float) -> str:
 
 def find_budget(group: Group, asked: int | None = None) -> Budget:
     """Collective. The same on every rank: that of the rank with the least."""
-    n_ranks = len(group.gather_on_node(None))
+    n_ranks = launch().local_size if launch().works_alone else len(group.gather_on_node(None))
     limit, origin = min(node_limits())
     ceiling = int(limit * _SHARE / n_ranks) - PROCESS_BYTES
     origin += f", {size_text(limit)}" + (f" for {n_ranks} ranks" if n_ranks > 1 else "")
@@ -45,7 +46,7 @@ def find_budget(group: Group, asked: int | None = None) -> Budget:
     if address_space != resource.RLIM_INFINITY:
         # Libraries and threads reserve far more addresses than they ever touch.
         ceiling, origin = min((ceiling, origin), (address_space // 2 - PROCESS_BYTES, "ulimit -v"))
-    ceiling, origin = min(group.gather_all((max(ceiling, _LEAST_BUDGET), origin)))
+    ceiling, origin = group.combine((max(ceiling, _LEAST_BUDGET), origin), min)
     if asked is None:
         return Budget(ceiling, ceiling, origin)
     if asked > ceiling:
@@ -53,39 +54,18 @@ def find_budget(group: Group, asked: int | None = None) -> Budget:
     return Budget(asked, ceiling, "--memory")
 
 
-def node_limits(root: Path = Path("/")) -> Iterator[tuple[int, str]]:
+def node_limits(root: Path = ROOT) -> Iterator[tuple[int, str]]:
     """Each limit on all of this node's ranks together, and its name."""
     yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "the machine's memory"
-    if found := re.search(r"MemAvailable: +(\d+) kB", _text(root / "proc/meminfo")):
+    if found := re.search(r"MemAvailable: +(\d+) kB", text_of(root / "proc/meminfo")):
         yield int(found[1]) << 10, "the available memory"
     per_cpu = _variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE")
     if megabytes := _variable("SLURM_MEM_PER_NODE") or per_cpu:  # 0 asks for the whole node
         yield megabytes * MB, "SLURM's limit"
-    for path in _cgroup_files(root):
-        if (limit := _text(path).strip()).isdecimal():
-            yield int(limit), "the container's or job's limit"
-
-
-def _cgroup_files(root: Path) -> Iterator[Path]:
-    """A control group's limit binds its descendants; in a container only the top is visible."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, inner = line.split(":", 2)
-        if not controllers:
-            top, names = "sys/fs/cgroup", ["memory.max", "memory.high"]
-        elif "memory" in controllers.split(","):
-            top, names = "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
-        else:
-            continue
-        own = Path(inner.lstrip("/"))
-        yield from (root / top / folder / name for folder in (own, *own.parents) for name in names)
+    for limit in memory_limits(root):
+        yield limit, "the container's or job's limit"
 
 
 def _variable(name: str) -> int:
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else 0
-
-
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text()
-    return ""

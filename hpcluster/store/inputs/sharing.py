@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from hpcluster.store.inputs.listing import list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Request
+from hpcluster.store.outputs.folders import shared_folder
 from hpcluster.store.outputs.output import create_temporary
 
 _INHERITED = ("na_values", "feature_axis")
@@ -64,9 +66,10 @@ def shared_source(
     # Other nodes cannot see this one's temporary folder, but usually share the current one.
     scratch = Path(options.scratch or (tempfile.gettempdir() if one_node else ".")).absolute()
     with ExitStack() as cleanup, ExitStack() as copies:
+        new_copy = partial(_temporary_file, shared_folder(group, scratch, Path()), scratch, copies)
         own = cleanup.enter_context(closing(Handles(options.cache_bytes)))
         source, handles, copy = group.on_root(
-            lambda: _prepare(paths, options, like, own, scratch, copies, listener or Listener()),
+            lambda: _prepare(paths, options, like, own, scratch, new_copy, listener or Listener()),
             patient=True,
         )
         cleanup.callback(handles.close)
@@ -138,7 +141,7 @@ def _prepare(
     like: Description | None,
     handles: Handles,
     scratch: Path,
-    copies: ExitStack,
+    new_copy: Callable[[], Path],
     listener: Listener,
 ) -> _Shared:
     if options.scratch and not scratch.is_dir():
@@ -148,7 +151,7 @@ def _prepare(
     if isinstance(source, Stream) and options.dry_run and not source.sparse:
         return _Shared(_Unconverted(source, bool(options.weights)), handles, None)
     if isinstance(source, Stream):
-        copy = _temporary_file(scratch, copies)
+        copy = new_copy()
         write_hdf5(source, copy, listener)
         source = _read_back(copy, source, bool(options.weights) and not weights, handles)
     if weights is not None:
@@ -156,7 +159,12 @@ def _prepare(
     return _Shared(source, handles, copy)
 
 
-def _temporary_file(folder: Path, cleanup: ExitStack) -> Path:
+def _temporary_file(folder: Path | None, scratch: Path, cleanup: ExitStack) -> Path:
+    if folder is None:
+        raise InputError(
+            f"every rank must read the converted input, but some see neither {scratch} nor the "
+            "current folder; name a folder that all nodes share with --scratch"
+        )
     try:
         return create_temporary(folder, ".hpcluster-input.", cleanup)
     except OSError as error:
