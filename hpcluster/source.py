@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from hpcluster.core.grid import Grid
 
 
 class Csr(NamedTuple):
@@ -99,6 +101,23 @@ class Description:
     # Whatever else reads new rows the same way, such as inverse document frequencies.
     recipe: dict[str, Any] = field(default_factory=dict)
     parts: Sequence[tuple[str, int]] = ()  # of several files, each one's name and number of rows
+    grid: Grid | None = None  # the dimensions and coordinates of an array that is no plain matrix
+    column_weights: np.ndarray | None = None  # as --column-weights names them
+    column_mask: np.ndarray | None = None  # only while opening: the columns that --mask keeps
+    former_fingerprint: str = ""  # what release 0.1.0 made of the same input
+
+    def is_same_data(self, fingerprint: str) -> bool:
+        return fingerprint in (self.fingerprint, self.former_fingerprint or self.fingerprint)
+
+
+class Codebook(Protocol):
+    """How the 8 or 16 bits in which a source stores each value stand for its numbers."""
+
+    @property
+    def code_bytes(self) -> int: ...
+
+    def values(self) -> np.ndarray:
+        """The number for each code, in the source's `dtype`."""
 
 
 class Place(NamedTuple):
@@ -117,6 +136,8 @@ class Source(ABC):
     sparse: bool = False
     n_nonzero: int = 0  # stored entries, where sparse
     weighted: bool = False
+    masked: bool = False
+    codebook: Codebook | None = None  # where the values are stored narrower than `dtype`
     chunk_rows: int = 1  # reads that start and stop on multiples of this are cheapest
     # Set where a rank can read only these rows, as with a caller's distributed array.
     own_rows: range | None = None
@@ -138,6 +159,18 @@ class Source(ABC):
 
     def locate(self, start: int, stop: int) -> Place | None:
         """Where these rows lie in a file, byte for byte as `read` gives them, if they do."""
+        return None
+
+    def read_codes(self, start: int, stop: int) -> np.ndarray:
+        """With a `codebook`: these rows as the unsigned integers that it translates."""
+        raise NotImplementedError
+
+    def locate_codes(self, start: int, stop: int) -> Place | None:
+        """As `locate`, for what `read_codes` gives."""
+        return None
+
+    def read_mask(self, start: int, stop: int) -> np.ndarray | None:
+        """Which of them are to be clustered, or None unless `masked`."""
         return None
 
     def read_weights(self, start: int, stop: int) -> np.ndarray | None:

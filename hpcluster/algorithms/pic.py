@@ -72,8 +72,7 @@ hpcluster pic edges.csv -k 10 --affinity edges
 
     def labelled(self, source: Source, result: Result, group: Group) -> Source:
         options = PicOptions(affinity=result.options.get("affinity", PicOptions.affinity))
-        fingerprint = source.about.fingerprint
-        if fingerprint and fingerprint == result.about.fingerprint:
+        if result.about.fingerprint and source.about.is_same_data(result.about.fingerprint):
             return self.clustered(source, options, group)
         if options.affinity == "edges":
             raise InputError(

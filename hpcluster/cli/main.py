@@ -117,5 +117,8 @@ def main(*command: str) -> NoReturn:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run([*command, *sys.argv[1:]])
-    gc.freeze()  # or leaving would take longer than a small job
+    # Collecting at exit takes longer than a small job. But an error's traceback may hold HDF5
+    # objects, and that library crashes if they outlive the interpreter.
+    if status == 0:
+        gc.freeze()
     sys.exit(status)

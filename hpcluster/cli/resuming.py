@@ -22,7 +22,7 @@ from hpcluster.core.monitor import SHARED_BYTES, Journal, State
 from hpcluster.options.fields import Options
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
-from hpcluster.store.inputs.fingerprint import fingerprint
+from hpcluster.store.inputs.fingerprint import fingerprint, fingerprints
 
 _FLAGS = {"n_clusters": "-k", "counts": "-k", "command": "the command"}
 
@@ -40,6 +40,12 @@ def _identity(job: Job, choices: Sequence[Options], source: Source, files: tuple
         identity |= options.decisive()
     identity["files"] = [fingerprint([Path(file)], None) for file in files]
     return json.loads(json.dumps(identity, default=plain))
+
+
+def _former(source: Source, files: tuple[str, ...]) -> dict:
+    """The fingerprints of the same input in a checkpoint of release 0.1.0."""
+    of_files = [fingerprints([Path(file)], None)[1] for file in files]
+    return {"data": source.about.former_fingerprint or source.about.fingerprint, "files": of_files}
 
 
 class Checkpoints(Journal):
@@ -61,7 +67,7 @@ class Checkpoints(Journal):
     def begin(self, choices: Sequence[Options], source: Source, files: tuple[str, ...]) -> bool:
         """Collective. Load an earlier run's checkpoint, and say whether there is one."""
         identity = self._group.on_root(lambda: _identity(self._job, choices, source, files))
-        found = self._group.on_root(lambda: self._find(identity, choices))
+        found = self._group.on_root(lambda: self._find(identity, _former(source, files), choices))
         if found is not None:
             self._recalled = found
             if self._group.rank == 0:
@@ -122,13 +128,16 @@ class Checkpoints(Journal):
             with suppress(OSError):
                 self.path.unlink()
 
-    def _find(self, identity: dict, choices: Sequence[Options]) -> dict[str, State] | None:
+    def _find(
+        self, identity: dict, former: dict, choices: Sequence[Options]
+    ) -> dict[str, State] | None:
         if not self.path.exists():
             return None
         theirs, states = read_checkpoint(self.path)
         # An option that is newer than the checkpoint had its default.
         defaults = {name: getattr(type(it), name) for it in choices for name in it.decisive()}
         theirs = json.loads(json.dumps(defaults)) | theirs
+        theirs |= {name: identity[name] for name in former if former[name] == theirs.get(name)}
         names = [name for name in identity if identity[name] != theirs.get(name)]
         if not names:
             return states

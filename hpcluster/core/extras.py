@@ -10,7 +10,7 @@ from hpcluster.core.errors import InputError
 # What each extra installs, where that is not just the library that was asked for.
 _EXTRAS = {
     "compression": "hdf5plugin",
-    "images": "pillow",
+    "images": "pillow tifffile imagecodecs",
     "report": "matplotlib jinja2",
     "tables": "pyarrow clevercsv chardet",
 }

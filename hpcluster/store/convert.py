@@ -37,10 +37,14 @@ def _convert(
     with closing(Handles(options.cache_bytes)) as handles:
         scratch = Path(options.scratch or target.parent)
         opened, weights = open_described(paths, options, None, handles, scratch)
+        if weights is not None and not isinstance(opened, Stream):
+            opened.set_weights(weights, options.weights)
+            weights = None
         stream = opened if isinstance(opened, Stream) else stream_of(opened)
         if weights is not None:
             stream = replace(stream, batches=_weighted(stream.batches, weights))
-        n_samples = write_hdf5(stream, target, listener, lasting=True)
+        with handles.version.guarding():
+            n_samples = write_hdf5(stream, target, listener, lasting=True)
     notes = stream.about.notes
     if options.weights:
         notes.append("the weights are in /weights; use them with --weights weights")

@@ -15,9 +15,11 @@ import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.grid import Grid
 from hpcluster.model import Model
 from hpcluster.result import Result, Sample
 from hpcluster.source import Csr, Description
+from hpcluster.store.heaps import CheckedFile
 
 FORMAT_VERSION = 1
 PER_ROW = ("labels", "ids", "distances", "outlier_scores")
@@ -72,7 +74,10 @@ def put_result(file: h5py.File, result: Result) -> None:
     large = {name: it for name, it in about.recipe.items() if isinstance(it, np.ndarray)}
     datasets |= {f"input/{name}": array for name, array in large.items()}
     small = {name: it for name, it in about.recipe.items() if name not in large}
-    described = vars(dataclasses.replace(about, columns=None, recipe=small))
+    described = vars(dataclasses.replace(about, columns=None, recipe=small, column_weights=None))
+    if about.grid is not None:
+        described["grid"], arrays = about.grid.pack()
+        datasets |= {f"input/grid/{number}": array for number, array in enumerate(arrays)}
     file.require_group("input").attrs["description"] = to_json(described)
     if result.sample is not None:
         parts = {name: it for name, it in vars(result.sample).items() if it is not None}
@@ -102,7 +107,7 @@ def open_result(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is no file; name a result of kmeans, clubs or pic")
     try:
         # As a stream it takes no lock, and does not clash with a caller's own open h5py.File.
-        with Path(path).open("rb") as stream, _checked(stream, path) as file:
+        with CheckedFile(path) as stream, _checked(stream, path) as file:
             yield file
     except PermissionError as error:
         raise InputError(f"cannot read {path}: permission denied") from error
@@ -167,7 +172,10 @@ def _get_result(file: h5py.File, with_sample: bool) -> Result:
         name: it.item() if isinstance(it, np.generic) else it for name, it in file.attrs.items()
     }
     about = Description(**json.loads(file["input"].attrs["description"]))
-    about.recipe |= _read_tree(file["input"])
+    about.recipe |= _read_tree(file["input"], skip=("grid",))
+    if isinstance(packed := vars(about)["grid"], str):
+        arrays = _read_tree(file["input"].get("grid", {}))
+        about.grid = Grid.unpack(packed, [arrays[str(number)] for number in range(len(arrays))])
     about.image_shape = about.image_shape and tuple(about.image_shape)
     about.columns = read_values(file["columns"]).tolist() if "columns" in file else None
     scaling = _read_tree(file.get("scaling", {}))

@@ -133,6 +133,12 @@ class BlockCache:
                 self._place(block, key)
 
     def end_pass(self) -> None:
+        """Raises if the pass may have seen a mapped input change."""
+        self._await_reads()
+        for file in self._inputs.values():
+            file.check()
+
+    def _await_reads(self) -> None:
         self._pass += 1
         while self._awaiting:
             self._awaiting.pop().ahead.clear()
@@ -164,7 +170,7 @@ class BlockCache:
             self._scratch.pop(key).close()
 
     def close(self) -> None:
-        self.end_pass()
+        self._await_reads()
         self.drop_everywhere([], *self._scratch)
         while self._inputs:
             self._inputs.popitem()[1].close()

@@ -19,6 +19,7 @@ import numpy as np
 
 from hpcluster.core.aligned import aligned_bytes
 from hpcluster.core.errors import InputError
+from hpcluster.shard.memory import bus_errors
 from hpcluster.source import Place
 
 _PAGE = 4096
@@ -55,6 +56,7 @@ class DiskFile:
             stop = min(stop + -stop % _LARGE_PAGE, self._size())
             # A private mapping is writable, so the kernels need no second signature for it.
             window = mmap.mmap(self.descriptor, stop - start, access=mmap.ACCESS_COPY, offset=start)
+        self._guard(window)
         return np.frombuffer(window, np.uint8, n_bytes, offset - start)
 
     def read(self, offset: int, n_bytes: int) -> np.ndarray:
@@ -75,6 +77,9 @@ class DiskFile:
     def close(self) -> None:
         self._file.close()
 
+    def _guard(self, window: mmap.mmap) -> None:
+        """Nothing else can shorten a file that has no name."""
+
     def _size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
@@ -87,11 +92,27 @@ class InputFile(DiskFile):
         )
         self._opened = os.fstat(self.descriptor)
 
+    def check(self) -> None:
+        """Raise if it has changed, and so if what was read from a mapping cannot be trusted."""
+        with self.failures():
+            self._size()
+
+    def _has_changed(self) -> bool:
+        try:
+            now, then = os.fstat(self.descriptor), self._opened
+        except OSError:
+            return True
+        # A file that has only lost its name keeps its content, although that counts as a change.
+        touched = now.st_ctime_ns != then.st_ctime_ns and now.st_nlink == then.st_nlink
+        return touched or (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+
+    def _guard(self, window: mmap.mmap) -> None:
+        bus_errors.watch(window, self._has_changed)
+
     def _size(self) -> int:
-        now = os.fstat(self.descriptor)
-        if (now.st_size, now.st_mtime_ns) != (self._opened.st_size, self._opened.st_mtime_ns):
+        if self._has_changed():
             raise OSError("it has changed")
-        return now.st_size
+        return self._opened.st_size
 
 
 class ScratchFile(DiskFile):

@@ -119,6 +119,7 @@ def choose(schema: Schema, options: InputOptions, like: Description | None) -> C
     weights = None if options.weights is None else schema.find_one(options.weights, "--weights")
     ids = None if options.ids is None else schema.find_one(options.ids, "--ids")
     excluded = schema.find(options.exclude, "--exclude")
+    excluded += schema.named(options.mask) if options.mask else []
     taken = [column for column in (weights, ids, *excluded) if column is not None]
     features = np.delete(np.arange(schema.width), [*schema.kinds, *taken])
     if options.columns:

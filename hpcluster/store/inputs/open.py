@@ -29,6 +29,6 @@ def open_input(
     `like` describes a training input, whose columns, vocabulary and markers of missing values
     this one must share. A converted copy, where one is needed, is gone when the context ends.
     """
-    from hpcluster.store.inputs.sharing import shared_source
+    from hpcluster.store.inputs.completing import complete_source
 
-    return shared_source([Path(path) for path in paths], options, group, like, listener)
+    return complete_source([Path(path) for path in paths], options, group, like, listener)

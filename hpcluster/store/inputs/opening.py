@@ -11,6 +11,7 @@ from hpcluster.store.inputs.listing import reader_of
 from hpcluster.store.inputs.parts import open_parts
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 from hpcluster.store.inputs.registry import READERS
+from hpcluster.store.inputs.trees import open_series
 
 
 def open_files(files: list[Path], request: Request) -> Opened:
@@ -24,7 +25,8 @@ def open_files(files: list[Path], request: Request) -> Opened:
     if len(distinct) == 1 and distinct[0].open_together:
         opened = distinct[0].open_together(files, request)
     else:
-        opened = open_parts(files, partial(_open_part, readers), request)
+        opened = open_series(readers, request)
+        opened = opened or open_parts(files, partial(_open_part, readers), request)
     if opened is None:
         raise InputError(f"{request.name} holds no rows of numbers")
     return opened

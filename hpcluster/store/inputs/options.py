@@ -21,6 +21,8 @@ class InputOptions:
     columns: tuple[str, ...] = ()  # names, numbers from 0, or inclusive ranges such as 2-5
     exclude: tuple[str, ...] = ()
     weights: str | None = None  # a column, a dataset or a .npy file
+    mask: str | None = None  # likewise; rows, or columns, where it is 0 or missing are left out
+    column_weights: str | None = None  # a dataset or a .npy file
     ids: str | None = None  # the column of identifiers, where it is not recognised by name
     na_values: tuple[str, ...] = ()  # further values that mean "missing"
     feature_axis: tuple[str, ...] = ()  # axis numbers or names, or "none"

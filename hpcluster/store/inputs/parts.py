@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.grid import stacked
 from hpcluster.store.inputs.converted.stream import chain, stream_of
 from hpcluster.store.inputs.direct.sources import FileSource, JoinedSource
 from hpcluster.store.inputs.reader import Opened, Request
@@ -47,6 +48,7 @@ def _joined(parts: list[Opened], names: list[str], files: list[Path], name: str)
             "store all parts alike"
         )
     about = replace(first.about, name=name, notes=list(first.about.notes), image_shape=None)
+    about.grid = stacked([part.about.grid for part in parts])
     about.has_ids = all(part.about.has_ids for part in parts)
     about.notes.insert(0, parts_note(len(parts), files))
     sources = [part for part in parts if isinstance(part, FileSource)]

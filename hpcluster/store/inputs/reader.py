@@ -12,6 +12,7 @@ from hpcluster.source import Description
 from hpcluster.store.inputs.converted.stream import Stream
 from hpcluster.store.inputs.direct.handles import Handles
 from hpcluster.store.inputs.direct.sources import FileSource
+from hpcluster.store.inputs.direct.tree.nodes import Node
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.text import ending_of, open_bytes, open_text
 
@@ -79,6 +80,8 @@ class Reader:
     open: Callable[[Path, Request], Opened | None] | None = None
     # Opens all the input's files as one, if all have this format. It is preferred to `open`.
     open_together: Callable[[list[Path], Request], Opened | None] | None = None
+    # For a format of named arrays: the root of one file, by which a series of files is joined.
+    tree: Callable[[Path, Handles], Node] | None = None
 
     endings: tuple[str, ...] = ()  # in lower case, with the dot
     signatures: tuple[bytes, ...] = ()  # what its files start with

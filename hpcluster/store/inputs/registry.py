@@ -5,22 +5,32 @@ from __future__ import annotations
 from hpcluster.store.inputs.formats import (
     delimited,
     documents,
+    fits,
     hdf5,
     images,
+    matrix_market,
+    netcdf3,
     npy,
     parquet,
     svmlight,
+    tiff,
     unread,
     vecs,
+    zarr,
 )
 from hpcluster.store.inputs.reader import Reader
 
 READERS: list[Reader] = [
     vecs.READER,  # first, since its numbers may look like any signature
     hdf5.READER,
+    netcdf3.READER,
+    zarr.READER,
     npy.READER,
     parquet.READER,
+    fits.READER,
+    tiff.READER,
     images.READER,
+    matrix_market.READER,
     documents.JSON_LINES,
     svmlight.READER,
     documents.WEIGHTED_TERMS,

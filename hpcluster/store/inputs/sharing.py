@@ -15,14 +15,14 @@ import numpy as np
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.core.parallel import Group
-from hpcluster.source import Description, Rows, Source
+from hpcluster.source import Description, Rows
 from hpcluster.store.inputs.converted.stream import Stream, no_room
 from hpcluster.store.inputs.converted.writer import write_hdf5
-from hpcluster.store.inputs.direct.binary import npy_table
 from hpcluster.store.inputs.direct.handles import Handles
-from hpcluster.store.inputs.direct.hdf5 import hdf5_source
 from hpcluster.store.inputs.direct.sources import Column, FileSource
-from hpcluster.store.inputs.fingerprint import fingerprint
+from hpcluster.store.inputs.fingerprint import fingerprints
+from hpcluster.store.inputs.formats.hdf5 import hdf5_source
+from hpcluster.store.inputs.formats.npy import npy_values
 from hpcluster.store.inputs.listing import list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
@@ -60,7 +60,7 @@ def shared_source(
     group: Group,
     like: Description | None,
     listener: Listener | None,
-) -> Iterator[Source]:
+) -> Iterator[FileSource]:
     """Collective. See `open_input`."""
     one_node = len(group.gather_on_node(None)) == group.size
     # Other nodes cannot see this one's temporary folder, but usually share the current one.
@@ -83,6 +83,7 @@ def shared_source(
                 handles.descriptor(copy), handles.file(copy)
         if one_node:
             copies.close()  # all hold it open, so not even a killed job leaves it behind
+        source.handles = handles
         yield source
 
 
@@ -106,6 +107,7 @@ def open_described(
         like = replace(like, name="the training input")
     try:
         files = list_files(paths)
+        handles.version.record(files)
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
         weights = _weights_file(options.weights, handles)
         inside = replace(options, weights=None) if weights else options
@@ -115,7 +117,10 @@ def open_described(
         files = [path for path in files if not path.is_dir()]  # a store lists its own files
         files += opened.files + (weights.field.view.array.files() if weights else [])
         opened.files = list(dict.fromkeys(files))
-        about.fingerprint = fingerprint(opened.files, _choices(inside, about))
+        handles.version.record(opened.files)
+        about.fingerprint, about.former_fingerprint = fingerprints(
+            opened.files, _choices(inside, about)
+        )
     except OSError as error:
         raise InputError(f"cannot read {error.filename or paths[0]}: {error.strerror}") from error
     return opened, weights
@@ -131,8 +136,7 @@ def _choices(options: InputOptions, about: Description) -> list:
 def _weights_file(name: str | None, handles: Handles) -> Column | None:
     if name is None or not name.lower().endswith(".npy"):
         return None
-    table = npy_table(Path(name), InputOptions(feature_axis=("none",)), handles)
-    return Column(table.fields[0])
+    return Column(npy_values(Path(name), handles))
 
 
 def _prepare(
@@ -152,7 +156,8 @@ def _prepare(
         return _Shared(_Unconverted(source, bool(options.weights)), handles, None)
     if isinstance(source, Stream):
         copy = new_copy()
-        write_hdf5(source, copy, listener)
+        with handles.version.guarding():
+            write_hdf5(source, copy, listener)
         source = _read_back(copy, source, bool(options.weights) and not weights, handles)
     if weights is not None:
         source.set_weights(weights, options.weights)

@@ -26,6 +26,10 @@ def read():
             spans = list(pairwise(cuts))
             pieces = [densify(source.read(*span)) for span in spans]
             np.testing.assert_array_equal(np.concatenate(pieces), rows)
+            if source.codebook:
+                np.testing.assert_array_equal(
+                    source.codebook.values()[source.read_codes(0, n)], stored
+                )
             assert source.about.has_ids == (ids is not None)
             if ids is not None:
                 assert [i for span in spans for i in source.read_ids(*span)] == list(ids)
@@ -36,6 +40,7 @@ def read():
                 sparse=source.sparse,
                 ids=None if ids is None else ids.tolist(),
                 weights=source.read_weights(0, n),
+                mask=source.read_mask(0, n),
                 about=source.about,
                 columns=source.about.columns,
                 notes="\n".join(source.about.notes),

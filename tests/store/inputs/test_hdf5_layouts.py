@@ -135,7 +135,7 @@ def test_netcdf_packing(read, hdf5):
         file["v"].dims[0].attach_scale(file["time"])
     expected = np.array([[100, 105], [np.nan, np.nan], [100 + 65516 / 2, np.nan]])
     assert_array_equal(read(path).rows, expected)
-    assert_array_equal(read(path, feature_axis="time").rows, expected.T)
+    assert_array_equal(read(path, feature_axis="time").rows, expected[[0, 2]].T)
 
 
 def test_markers_of_missing_values_match_at_the_stored_precision(read, hdf5):
@@ -209,3 +209,41 @@ def test_pytables_booleans_are_bit_fields(read, tmp_path):
         table.id.write(h5py.h5s.ALL, h5py.h5s.ALL, records, stored)
     assert read(path).rows.tolist() == [[1.5], [2.5]]
     assert read(path, columns="flags").rows.tolist() == [[1, 0], [0, 1]]
+
+
+def test_loom_is_stored_by_gene(read, hdf5):
+    cells, genes = [f"cell{i}" for i in range(40)], [f"gene{i}" for i in range(9)]
+    content = {"matrix": COUNTS.T, "layers/spliced": 2 * COUNTS.T, "col_attrs/X_umap": ROWS}
+    path = hdf5("a.loom", content | {"col_attrs/CellID": cells, "row_attrs/Gene": genes})
+    found = read(path)
+    assert_array_equal(found.rows, COUNTS)
+    assert (found.ids, found.columns) == (cells, genes)
+    assert_array_equal(read(path, dataset="layers/spliced").rows, 2 * COUNTS)
+
+
+def test_a_matlab_table_is_refused_and_a_sparse_matrix_of_zeros_is_read(read, refusal, hdf5):
+    path = hdf5("a.mat", {"T": np.uint32([[3707764736, 2, 1, 1, 1, 1]]), "#refs#/a": ROWS})
+    with h5py.File(path, "r+") as file:
+        file["T"].attrs.update(MATLAB_class=np.bytes_("table"), MATLAB_object_decode=3)
+    assert "MATLAB table" in refusal(path) and "table2array" in refusal(path, dataset="T")
+    path = hdf5("b.mat", {"S/jc": np.zeros(4, "u8")})
+    with h5py.File(path, "r+") as file:
+        file["S"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(5))
+    assert_array_equal(read(path).rows, np.zeros((5, 3)))
+
+
+def test_npy_with_any_field_names_and_many_fields(read, tmp_path):
+    names = ["温度", *(f"measurement_{number}" for number in range(599))]
+    rows = np.arange(1800.0).reshape(3, 600)
+    with pytest.warns(UserWarning, match="3.0"):
+        np.save(tmp_path / "a.npy", np.rec.fromarrays(rows.T, names=names))
+    found = read(tmp_path / "a.npy")
+    assert_array_equal(found.rows, rows)
+    assert found.columns == names
+
+
+def test_a_model_labels_the_converted_copy_of_its_cube(cli, read, tmp_path):
+    np.save(tmp_path / "a.npy", ROWS.reshape(4, 10, 3))
+    trained = read(tmp_path / "a.npy", feature_axis="0")
+    assert cli("convert", "a.npy", "--feature-axis", "0", "-o", "a.h5").returncode == 0
+    assert_array_equal(read(tmp_path / "a.h5", like=trained.about).rows, trained.rows)

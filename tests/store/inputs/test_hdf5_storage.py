@@ -1,6 +1,8 @@
 """However an array is stored, it reads as NumPy would index it."""
 
 import os
+import re
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hpcluster.core.parallel import Group
-from hpcluster.store.inputs.direct import chunks
+from hpcluster.store.inputs.formats.hdf5 import storage as hdf5_storage
 from hpcluster.store.inputs.open import InputOptions, open_input
 
 ROWS = np.random.default_rng(0).integers(0, 100, (5003, 7))
@@ -72,7 +74,7 @@ def test_any_rows_along_any_axes(tmp_path_factory, data):
         sides = tuple(data.draw(st.integers(1, length)) for length in shape)
         file.create_dataset("x", data=array, chunks=sides, compression="gzip")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hpcluster.store.inputs.direct.datasets._SMALL_CHUNK_BYTES", 0)
+        patch.setattr("hpcluster.store.inputs.formats.hdf5.datasets._SMALL_CHUNK_BYTES", 0)
         for path in folder.iterdir():
             with open_input([path], InputOptions(feature_axis=axes), Group()) as source:
                 assert_array_equal(source.read(start, stop), expected[start:stop])
@@ -92,8 +94,8 @@ def test_the_last_axis_holds_the_features(read, refusal, hdf5):
 def test_each_chunk_is_inflated_once(hdf5, monkeypatch):
     rows = np.random.default_rng(1).random((25_000, 8), np.float32)
     path = hdf5("a.h5", {"x": rows}, chunks=(6250, 2), compression="gzip")
-    calls, inflate = [], chunks._inflate
-    monkeypatch.setattr(chunks, "_inflate", lambda *given: calls.append(1) or inflate(*given))
+    calls, inflate = [], hdf5_storage._inflate
+    monkeypatch.setattr(hdf5_storage, "_inflate", lambda *given: calls.append(1) or inflate(*given))
     with open_input([path], InputOptions(), Group()) as source, ThreadPoolExecutor(3) as pool:
         pieces = pool.map(lambda start: source.read(start, start + 1000), range(0, 25_000, 1000))
         assert_array_equal(np.concatenate(list(pieces)), rows)
@@ -214,3 +216,67 @@ def test_fvecs(read, refusal, write):
     assert "cut short" in refusal(write("a.fvecs", records.tobytes()[:-4]))
     records[5, 0] = 1
     assert "row 5" in refusal(write("a.fvecs", records.tobytes()))
+
+
+def test_a_virtual_dataset_through_a_symbolic_link(read, virtual, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (link := tmp_path / "elsewhere/link.h5").symlink_to(virtual(0))
+    assert_array_equal(read(link).rows[:6], ROWS[:6])
+
+
+def test_a_missing_part_ends_two_ranks_with_a_refusal(mpirun, virtual, tmp_path):
+    path = virtual(0)
+    (tmp_path / "part1.h5").unlink()
+    done = mpirun(2, "-m", "hpcluster.kmeans", path, "-k", 2, cwd=tmp_path)
+    assert done.returncode == 2 and "part1.h5" in done.stderr, done
+
+
+@pytest.mark.parametrize("n_files", [1, 2])
+def test_external_storage(read, refusal, tmp_path, n_files):
+    files = [tmp_path / f"{number}.raw" for number in range(n_files)]
+    segments = [(str(path), 8, ROWS.nbytes // n_files) for path in files]
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=ROWS, external=segments)
+    before = read(path)
+    assert_array_equal(before.rows, ROWS)
+    files[-1].write_bytes(files[-1].read_bytes()[::-1])
+    assert read(path).about.fingerprint != before.about.fingerprint
+    os.truncate(files[-1], 1000)
+    assert files[-1].name in refusal(path) and "cut short" in refusal(path)
+
+
+@pytest.mark.parametrize("how", [{}, {"chunks": (1, 1000)}, {"chunks": True, "fillvalue": 1}])
+def test_a_huge_unwritten_dataset_is_refused_without_memory(refusal, tmp_path, how):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (10, 10**8), "f4", **how)
+    tracemalloc.start()
+    message = refusal(tmp_path / "a.h5")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "never written" in message and peak < 50e6
+
+
+@pytest.mark.parametrize("heap", [0, -1])
+def test_a_zeroed_heap_of_strings_is_refused(refusal, tmp_path, heap):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["x"] = ROWS
+        file["x"].attrs["columns"] = list("abcdefg")
+        file["ids"] = [f"row {number}" for number in range(len(ROWS))]
+    content = bytearray(path.read_bytes())
+    start = [found.start() for found in re.finditer(b"GCOL", content)][heap] + 64
+    content[start : start + 512] = bytes(512)
+    path.write_bytes(content)
+    assert "a.h5" in refusal(path) and "damaged" in refusal(path)
+
+
+def test_bfloat16(read, tmp_path):
+    halves = (ROWS.astype("f4").view("u4") >> 16).astype("u2")
+    np.save(tmp_path / "a.npy", halves.view("V2"))
+    stored = h5py.h5t.IEEE_F32LE.copy()
+    stored.set_fields(15, 7, 8, 0, 7)
+    stored.set_precision(16)
+    stored.set_size(2)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", ROWS.shape, h5py.Datatype(stored))[...] = ROWS.astype("f4")
+    for name in ("a.npy", "a.h5"):
+        assert_array_equal(read(tmp_path / name).rows, ROWS)

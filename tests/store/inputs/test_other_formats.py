@@ -79,7 +79,7 @@ def test_parquet_lists_that_are_no_matrix(read, refusal, parquet):
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "1", "I;16"])
 def test_images(read, tmp_path, monkeypatch, mode):
-    monkeypatch.setattr("hpcluster.store.inputs.converted.images.BATCH_BYTES", 64)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.images.BATCH_BYTES", 64)
     pixels = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
     deep = pixels[..., 0] * np.uint16(200)
     image = Image.fromarray(deep) if mode == "I;16" else Image.fromarray(pixels).convert(mode)

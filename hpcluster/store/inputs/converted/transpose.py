@@ -1,53 +1,76 @@
-"""Turn a matrix that is stored by columns (CSC) into rows, in bounded memory."""
+"""Turn a sparse matrix that is stored by columns, or in any order, into rows in bounded memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from hpcluster.source import Csr
-from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream, batch_of, in_threads
-from hpcluster.store.inputs.direct.sources import SparseSource
+from hpcluster.store.inputs.converted.stream import Spool, Stream, batch_of, in_threads
+from hpcluster.store.inputs.direct.sparse import SparseSource
+
+T = TypeVar("T")
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, and their int32 rows and columns
 
 _STEP = 1 << 21  # entries in memory at a time
 _MAX_BANDS = 1 << 10
 
 
 def transposed(source: SparseSource, scratch: Path) -> Stream:
-    batches = _batches(source, scratch)
-    return Stream(source.about, source.n_features, source.dtype, batches, True, source.n_samples)
-
-
-def _batches(source: SparseSource, scratch: Path) -> Iterator[Batch]:
-    """Deal the entries into bands of rows on disk, then sort one band at a time."""
-    matrix, spool = source.matrix, Spool(scratch)
+    matrix = source.matrix
     width, n_rows = matrix.shape
     starts = matrix.starts(0, width)
-    band_rows = -(-n_rows // min(_MAX_BANDS, 1 + matrix.n_nonzero // _STEP))
+
+    def read(low: int) -> Entries:
+        high = min(low + _STEP, matrix.n_nonzero)
+        columns = np.repeat(np.arange(width, dtype=np.int32), np.diff(starts.clip(low, high)))
+        return *matrix.entries(low, high), columns
+
+    pieces = range(int(starts[0]), matrix.n_nonzero, _STEP)
+    bands = into_rows(read, pieces, (n_rows, width), matrix.n_nonzero, matrix.dtype, scratch)
+    batches = (batch_of(source, source.finish(rows), first) for first, rows in bands)
+    return Stream(
+        source.about, source.n_features, source.dtype, batches, True, n_rows, files=source.files
+    )
+
+
+def into_rows(
+    read: Callable[[T], Entries],
+    pieces: Iterable[T],
+    shape: tuple[int, int],
+    n_entries: int,
+    dtype: np.dtype,
+    scratch: Path,
+) -> Iterator[tuple[int, Csr]]:
+    """Bands of rows, each with its first row's number. A row keeps its entries' order.
+
+    The entries of each piece are dealt into bands on disk, and then one band at a time is sorted.
+    """
+    (n_rows, width), spool = shape, Spool(scratch)
+    band_rows = -(-n_rows // min(_MAX_BANDS, 1 + max(n_entries, n_rows) // _STEP))
     bands: list[list[int]] = [[] for _ in range(0, n_rows, band_rows)]
 
-    def deal(low: int) -> list[list[np.ndarray]]:
-        high = min(low + _STEP, matrix.n_nonzero)
-        data, rows = matrix.entries(low, high)
-        columns = np.repeat(np.arange(width, dtype=np.int32), np.diff(starts.clip(low, high)))
-        band = (rows // band_rows).astype(np.uint16)
+    def deal(piece: T) -> list[list[np.ndarray]]:
+        entries = read(piece)
+        band = (entries[1] // band_rows).astype(np.uint16)
         order = np.argsort(band, kind="stable")
         cuts = np.cumsum(np.bincount(band, minlength=len(bands)))[:-1]
-        return [np.split(values[order], cuts) for values in (data, rows, columns)]
+        return [np.split(values[order], cuts) for values in entries]
 
-    for dealt in in_threads(deal, range(int(starts[0]), matrix.n_nonzero, _STEP)):
-        for pieces, entries in zip(bands, zip(*dealt, strict=True), strict=True):
-            pieces.append(spool.add(entries))
+    for dealt in in_threads(deal, pieces):
+        for spooled, share in zip(bands, zip(*dealt, strict=True), strict=True):
+            if len(share[0]):
+                spooled.append(spool.add(share))
 
-    nothing = (np.empty(0, matrix.dtype), np.empty(0, np.int32), np.empty(0, np.int32))
-    for first, pieces in zip(range(0, n_rows, band_rows), bands, strict=True):
+    nothing = (np.empty(0, dtype), np.empty(0, np.int32), np.empty(0, np.int32))
+    for first, spooled in zip(range(0, n_rows, band_rows), bands, strict=True):
         count = min(band_rows, n_rows - first)
-        entries = zip(nothing, *(spool[piece] for piece in pieces), strict=True)
-        data, rows, columns = map(np.concatenate, entries)
+        shares = zip(nothing, *(spool[number] for number in spooled), strict=True)
+        data, rows, columns = map(np.concatenate, shares)
         rows = (rows - first).astype(np.min_scalar_type(count))  # narrow keys sort by radix
         order = np.argsort(rows, kind="stable")
         indptr = np.concatenate(([0], np.cumsum(np.bincount(rows, minlength=count))))
-        stored = Csr(data[order], columns[order], indptr, (count, width))
-        yield batch_of(source, source.finish(stored), first)
+        yield first, Csr(data[order], columns[order], indptr, (count, width))

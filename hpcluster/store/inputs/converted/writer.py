@@ -15,7 +15,7 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.source import Csr, Description
 from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream, no_room, read_ahead
-from hpcluster.store.inputs.direct.conventions import DESCRIPTION
+from hpcluster.store.inputs.direct.tree.conventions import DESCRIPTION
 from hpcluster.store.outputs.hdf5 import writing_hdf5
 from hpcluster.store.outputs.output import system_cause
 

@@ -1,1 +1,1 @@
-"""Formats that every rank reads in place: HDF5, .npy and fvecs."""
+"""What the formats that every rank reads in place have in common."""

@@ -8,7 +8,6 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-from h5py import h5s
 
 from hpcluster.store.inputs.direct.handles import Handles
 
@@ -56,8 +55,16 @@ class StoredArray(ABC):
     def gaps(self, box: Box) -> np.ndarray:
         return np.zeros(extent(box), bool)
 
-    def files(self) -> list[Path]:
+    def is_blank(self) -> bool:
+        """Whether no value was ever written."""
+        return False
+
+    def files(self, box: Box | None = None) -> list[Path]:
+        """Those that hold the box, or else all."""
         return [self.path]
+
+    def whole(self) -> Box:
+        return tuple(slice(0, size) for size in self.shape)
 
 
 @dataclass(eq=False)
@@ -85,19 +92,34 @@ class RawArray(StoredArray):
 
 
 @dataclass(eq=False)
-class LibraryArray(StoredArray):
-    """An HDF5 dataset that the HDF5 library reads."""
+class MemoryArray(StoredArray):
+    """A few values that were computed from the file."""
 
-    name: str
-    verbatim: bool  # whether `dtype` describes the stored bytes, which then need no conversion
+    values: np.ndarray
 
     def read(self, box: Box) -> np.ndarray:
-        dataset, lengths = self.handles.dataset(self.path, self.name), extent(box)
-        if not all(lengths):
-            return np.empty(lengths, self.dtype)
-        if not self.verbatim:
-            return dataset[box]
-        values, space = np.empty(lengths, self.dtype), dataset.id.get_space()
-        space.select_hyperslab(tuple(side.start for side in box), lengths)
-        dataset.id.read(h5s.create_simple(lengths), space, values, dataset.id.get_type())
-        return values
+        return self.values[box].copy()
+
+
+class BroadcastArray(StoredArray):
+    """An array repeated along further axes, which follow its own."""
+
+    def __init__(self, inner: StoredArray, sizes: tuple[int, ...]) -> None:
+        super().__init__(inner.handles, inner.path, inner.shape + sizes, inner.dtype)
+        self._inner, self._n_own = inner, len(inner.shape)
+
+    def read(self, box: Box) -> np.ndarray:
+        return self._repeated(self._inner.read(box[: self._n_own]), box)
+
+    def has_gaps(self) -> bool:
+        return self._inner.has_gaps()
+
+    def gaps(self, box: Box) -> np.ndarray:
+        return self._repeated(self._inner.gaps(box[: self._n_own]), box)
+
+    def files(self, box: Box | None = None) -> list[Path]:
+        return self._inner.files(box and box[: self._n_own])
+
+    def _repeated(self, values: np.ndarray, box: Box) -> np.ndarray:
+        new_axes = tuple(range(self._n_own, len(box)))
+        return np.broadcast_to(np.expand_dims(values, new_axes), extent(box)).copy()

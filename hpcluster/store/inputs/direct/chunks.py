@@ -1,49 +1,45 @@
-"""Chunked HDF5 datasets, inflated once a chunk and outside the HDF5 library's lock.
-
-`benchmarks/store/hdf5_reading.py` times this beside h5py, which also reads an unwritten chunk
-as zeros.
-"""
+"""Arrays that are stored in chunks, each of which is decoded once however it is read."""
 
 from __future__ import annotations
 
 import itertools
-import zlib
+from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from math import prod
 
 import numpy as np
-from h5py import h5z
 
-from hpcluster.store.inputs.direct.arrays import (
-    Box,
-    LibraryArray,
-    as_bytes,
-    extent,
-    overlap,
-    within,
-)
+from hpcluster.store.inputs.direct.arrays import Box, StoredArray, extent, overlap, within
 
-try:
-    from deflate import DeflateError
-    from deflate import zlib_decompress as _inflate  # libdeflate: over twice zlib's speed
-except ImportError:
-    DeflateError = zlib.error  # type: ignore[misc,assignment]
-
-    def _inflate(data: bytes, size: int) -> bytes:  # type: ignore[misc]
-        return zlib.decompress(data, bufsize=size)
+_MIN_CACHE_BYTES = 1 << 25
+_SHORT_RUN_BYTES = 256
 
 
-OWN_PIPELINES = ((), (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE))
-_MIN_ROOM = 1 << 25
+def chunk_indices(box: Box, chunks: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """The places, in the grid of chunks, of those that the box meets."""
+    pairs = zip(box, chunks, strict=True)
+    return itertools.product(*(range(side.start // n, -(-side.stop // n)) for side, n in pairs))
+
+
+def chunk_counts(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-(-size // length) for size, length in zip(shape, chunks, strict=True))
 
 
 @dataclass(eq=False)
-class ChunkedArray(LibraryArray):
+class ChunkedArray(StoredArray):
     chunks: tuple[int, ...]
-    pipeline: tuple[int, ...] | None  # one of OWN_PIPELINES, or None if the library decodes
-    written: np.ndarray | None  # which chunks exist, unless all do
+    # Which chunks exist, unless all do. The values of the others are missing.
+    written: np.ndarray | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def load(self, cell: Box) -> np.ndarray:
+        """One chunk. `cell` is its box, clipped to the array; the values need not be clipped."""
+
+    def load_into(self, cell: Box, target: np.ndarray) -> bool:
+        """Read a whole chunk without a copy, and say so, if its storage allows that."""
+        return False
 
     def chunk_length(self, axis: int) -> int:
         return self.chunks[axis]
@@ -64,56 +60,32 @@ class ChunkedArray(LibraryArray):
             return values
         cells = list(self._cells(box))
         # Room for the chunks of this read, and of the reads on either side of it.
-        room = max(_MIN_ROOM, 3 * len(cells) * prod(self.chunks) * self.dtype.itemsize)
+        room = max(_MIN_CACHE_BYTES, 3 * len(cells) * prod(self.chunks) * self.dtype.itemsize)
         for cell in cells:
             part = overlap(cell, box)
             target = values[within(part, box)]
-            if self.pipeline == () and extent(part) == self.chunks and target.flags.c_contiguous:
-                self._read_stored(cell, as_bytes(target))
+            whole = extent(part) == self.chunks and target.flags.c_contiguous
+            if whole and self.load_into(cell, target):
                 continue
             nbytes = prod(extent(cell)) * self.dtype.itemsize
             key = (id(self), *(side.start for side in cell))
-            chunk = self.handles.chunk(key, partial(self._load, cell), nbytes, target.nbytes, room)
+            chunk = self.handles.chunk(key, partial(self.load, cell), nbytes, target.nbytes, room)
             _copy(chunk[within(part, cell)], target)
         return values
 
     def _cells(self, box: Box) -> Iterator[Box]:
-        """The written chunks that the box meets, clipped to the dataset."""
-        spans = [
-            [slice(low, min(low + n, size)) for low in range(side.start // n * n, side.stop, n)]
-            for side, n, size in zip(box, self.chunks, self.shape, strict=True)
-        ]
-        for cell in itertools.product(*spans):
-            index = (side.start // n for side, n in zip(cell, self.chunks, strict=True))
-            if self.written is None or self.written[tuple(index)]:
-                yield cell
-
-    def _read_stored(self, cell: Box, out: memoryview | None = None) -> tuple[int, bytes]:
-        dataset = self.handles.dataset(self.path, self.name)
-        return dataset.id.read_direct_chunk(tuple(side.start for side in cell), out=out)
-
-    def _load(self, cell: Box) -> np.ndarray:
-        if self.pipeline is None:
-            return super().read(cell)
-        skipped_filters, stored = self._read_stored(cell)
-        size = prod(self.chunks) * self.dtype.itemsize
-        if skipped_filters:
-            return super().read(cell)
-        try:
-            flat = np.frombuffer(_inflate(stored, size) if self.pipeline else stored, np.uint8)
-        except (DeflateError, zlib.error):
-            flat = np.empty(0, np.uint8)
-        if flat.size != size:
-            return super().read(cell)  # an unfiltered edge, or damage that the library names
-        if h5z.FILTER_SHUFFLE in self.pipeline:
-            flat = np.stack(list(flat.reshape(self.dtype.itemsize, -1)), axis=1).ravel()
-        return flat.view(self.dtype).reshape(self.chunks)
+        """The written chunks that the box meets, clipped to the array."""
+        for index in chunk_indices(box, self.chunks):
+            if self.written is None or self.written[index]:
+                sides = zip(index, self.chunks, self.shape, strict=True)
+                yield tuple(slice(i * n, min((i + 1) * n, size)) for i, n, size in sides)
 
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     """NumPy is slow over a short last axis, so each short run moves as one item."""
     run = target.shape[-1] * target.itemsize
-    if target.ndim > 1 and run <= 256 and not target.dtype.hasobject:
+    alike = source.dtype == target.dtype and source.strides[-1] == source.itemsize
+    if target.ndim > 1 and run <= _SHORT_RUN_BYTES and alike and not target.dtype.hasobject:
         item = f"u{run}" if run in (1, 2, 4, 8) else f"V{run}"
         source, target = source.view(item), target.view(item)
     target[...] = source

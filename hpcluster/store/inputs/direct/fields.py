@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.grid import Dims
 from hpcluster.source import working_dtype
 from hpcluster.store.inputs.direct.arrays import Box, StoredArray
+from hpcluster.store.inputs.direct.coding import BFLOAT16, Coding, is_numeric, numbers_of
 
 
 @dataclass(eq=False)
@@ -20,8 +23,11 @@ class RowView:
     array: StoredArray
     row_axes: tuple[int, ...]
     feature_axes: tuple[int, ...]
+    names: tuple[str, ...] = ()  # of the stored axes, where the file names them all
+    reverse: bool = False  # whether the user numbers the axes from the last
 
     def __post_init__(self) -> None:
+        self.row_dims, self.column_dims = self._dims(self.row_axes), self._dims(self.feature_axes)
         self.row_shape = tuple(self.array.shape[axis] for axis in self.row_axes)
         self.n_rows = prod(self.row_shape)
         self.width = prod(self.array.shape[axis] for axis in self.feature_axes)
@@ -39,25 +45,44 @@ class RowView:
     def gaps(self, start: int, stop: int) -> np.ndarray:
         return self._gather(self.array.gaps, start, stop)
 
-    def _gather(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
-        order, pieces = self.row_axes + self.feature_axes, []
+    def files(self, start: int, stop: int) -> list[Path]:
+        return [path for box in self._boxes(start, stop) for path in self.array.files(box)]
+
+    def _dims(self, axes: tuple[int, ...]) -> Dims:
+        numbers = range(len(self.array.shape))[:: -1 if self.reverse else 1]
+        names = self.names or [f"dim_{number}" for number in numbers]
+        return {names[axis]: self.array.shape[axis] for axis in axes}
+
+    def _boxes(self, start: int, stop: int) -> Iterator[Box]:
         for sides in _boxes(self.row_shape, start, stop):
             cuts = dict(zip(self.row_axes, sides, strict=True))
-            values = read(tuple(cuts.get(a, slice(0, n)) for a, n in enumerate(self.array.shape)))
+            yield tuple(cuts.get(axis, side) for axis, side in enumerate(self.array.whole()))
+
+    def _gather(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
+        order, pieces = self.row_axes + self.feature_axes, []
+        for box in self._boxes(start, stop):
+            values = read(box)
             inner = values.shape[len(order) :]  # where each stored item is itself an array
             values = values.transpose(*order, *range(len(order), values.ndim))
-            pieces.append(values.reshape(prod(values.shape[: len(sides)]), self.width, *inner))
+            n_rows = prod(values.shape[: len(self.row_axes)])
+            pieces.append(values.reshape(n_rows, self.width, *inner))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def row_view(array: StoredArray, feature_axes: tuple[int, ...], reverse: bool = False) -> RowView:
+def row_view(
+    array: StoredArray,
+    feature_axes: tuple[int, ...],
+    reverse: bool = False,
+    names: Sequence[str] = (),
+) -> RowView:
     """`reverse` is for an array that is stored transposed; the axes named are its true ones."""
     stored = list(range(len(array.shape)))[:: -1 if reverse else 1]
     row_axes = tuple(axis for true, axis in enumerate(stored) if true not in feature_axes)
-    return RowView(array, row_axes, tuple(stored[true] for true in feature_axes))
+    named = tuple(names) if all(names) and len(set(names)) == len(names) else ()
+    return RowView(array, row_axes, tuple(stored[true] for true in feature_axes), named, reverse)
 
 
-def feature_axes(asked: tuple[str, ...], names: list[str], origin: str) -> tuple[int, ...]:
+def feature_axes(asked: tuple[str, ...], names: Sequence[str], origin: str) -> tuple[int, ...]:
     """The axes that become columns: those asked for by number or name, or else the last."""
     count = len(names)
     if not asked:
@@ -94,40 +119,6 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
             start += end - skipped
 
 
-@dataclass
-class Coding:
-    """How stored values stand for numbers, as the CF conventions of netCDF describe it."""
-
-    unsigned: bool = False
-    missing: list[np.generic] = field(default_factory=list)
-    low: np.generic | None = None
-    high: np.generic | None = None
-    scale: np.generic | None = None
-    offset: np.generic | None = None
-
-    def dtype(self, stored: np.dtype) -> np.dtype:
-        factors = [factor for factor in (self.scale, self.offset) if factor is not None]
-        return working_dtype(np.result_type(stored, np.float32, *factors))
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        if self.unsigned:
-            stored = stored.view(stored.dtype.str.replace("i", "u"))
-        absent = np.zeros(stored.shape, bool)
-        for value in self.missing:
-            absent |= stored == value
-        if self.low is not None:
-            absent |= stored < self.low
-        if self.high is not None:
-            absent |= stored > self.high
-        values = stored.astype(self.dtype(stored.dtype))
-        values[absent] = np.nan
-        if self.scale is not None:
-            values *= self.scale
-        if self.offset is not None:
-            values += self.offset
-        return values
-
-
 @dataclass(eq=False)
 class Field:
     """Adjacent columns of one type: a whole view, or one member of its records."""
@@ -141,10 +132,13 @@ class Field:
         item = item if self.member is None else item[self.member]
         self.stored = item.base
         self.width = self.view.width * prod(item.shape)
-        self.numeric = self.stored.kind in "biuf"
+        self.numeric = is_numeric(self.stored)
+        self.bfloat16 = self.stored == BFLOAT16
         self.gapped = self.numeric and self.view.array.has_gaps()
 
     def dtype(self) -> np.dtype:
+        if self.bfloat16:
+            return np.dtype(np.float32)
         if self.coding is not None or self.gapped:
             return (self.coding or Coding()).dtype(self.stored)
         return working_dtype(self.stored)
@@ -153,8 +147,7 @@ class Field:
         """This field's (n, width) values, out of rows that its view read from `start`."""
         values = block if self.member is None else block[self.member]
         values = values.reshape(len(block), self.width)
-        if self.coding is not None:
-            values = self.coding.decode(values)
+        values = numbers_of(values, self.coding)
         if self.gapped:
             gaps = self.view.gaps(start, start + len(block))
             values = values.astype(self.dtype())

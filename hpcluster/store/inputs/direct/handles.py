@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import struct
 import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
@@ -18,8 +20,22 @@ import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.store.heaps import CheckedFile
+from hpcluster.store.inputs.version import Version
 
 _MAX_OPEN = 64  # a folder may hold more parts than a process may open
+_DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, ArithmeticError, struct.error)
+
+
+@contextmanager
+def damage_named(path: Path) -> Iterator[None]:
+    """The libraries report broken structures in many ways, and without the file's name."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"cannot read {path}, which may be damaged: {error}") from error
 
 
 class Descriptor:
@@ -40,8 +56,13 @@ class Descriptor:
             buffer, offset = buffer[count:], offset + count
 
 
-def open_hdf5(path: Path) -> h5py.File:
+def open_hdf5(path: Path, checked: bool) -> h5py.File:
     try:
+        if checked:
+            stream = CheckedFile(path)
+            file = h5py.File(stream, rdcc_nbytes=1 << 18)
+            weakref.finalize(file, stream.close)
+            return file
         # Many cluster file systems have no locks. Large chunks are cached in `Handles`.
         return h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 18)
     except OSError as error:
@@ -63,27 +84,36 @@ class Handles:
 
     def __init__(self, cache_bytes: int) -> None:
         self.cache_bytes = cache_bytes
+        self.version = Version()
         self.descriptor = lru_cache(_MAX_OPEN)(Descriptor)
-        self.file = lru_cache(_MAX_OPEN)(self._open_file)
-        self.dataset = lru_cache(_MAX_OPEN)(lambda path, name: self.file(path)[name])
+        # opened(opener, *arguments) is what a format's library gives for a file, kept open.
+        self.opened = lru_cache(_MAX_OPEN)(lambda opener, *arguments: opener(*arguments))
+        self.dataset = lru_cache(_MAX_OPEN // 2)(self._open_dataset)
         self._files: weakref.WeakValueDictionary[int, h5py.File] = weakref.WeakValueDictionary()
         self._chunks: OrderedDict[Hashable, _Chunk] = OrderedDict()
         self._held = 0
         self._needs_plugins = False
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[type, tuple[int], dict[str, bool]]:
-        return Handles, (self.cache_bytes,), {"plugins": "hdf5plugin" in sys.modules}
+    def __reduce__(self) -> tuple[type, tuple[int], tuple[bool, Version]]:
+        return Handles, (self.cache_bytes,), ("hdf5plugin" in sys.modules, self.version)
 
-    def __setstate__(self, state: dict[str, bool]) -> None:
-        self._needs_plugins = state["plugins"]
+    def __setstate__(self, state: tuple[bool, Version]) -> None:
+        self._needs_plugins, self.version = state
 
-    def _open_file(self, path: Path) -> h5py.File:
+    def file(self, path: Path, checked: bool = False) -> h5py.File:
+        """An HDF5 file. Read its structure and its strings `checked`; see `store.heaps`."""
         if self._needs_plugins:  # the sender had to load them; each process must
             import_module("hdf5plugin")
-        file = open_hdf5(path)
+        file = self.opened(open_hdf5, path, checked)
         self._files[id(file)] = file
         return file
+
+    def _open_dataset(self, path: Path, name: str, checked: bool) -> h5py.Dataset:
+        file = self.file(path, checked)
+        dataset = file[name]
+        dataset.kept_open = file  # so that `close` finds the file for as long as it is in use
+        return dataset
 
     def chunk(
         self, key: Hashable, load: Callable[[], np.ndarray], nbytes: int, wanted: int, room: int
@@ -111,7 +141,7 @@ class Handles:
     def close(self) -> None:
         for file in list(self._files.values()):
             file.close()
-        for opened in (self.descriptor, self.file, self.dataset):
+        for opened in (self.descriptor, self.opened, self.dataset):
             opened.cache_clear()
         self._chunks.clear()
         self._held = 0

@@ -38,8 +38,6 @@ READERS = [
     ),
     refused("an Excel workbook", "save the sheet as CSV", b"\xd0\xcf\x11\xe0"),
     refused("an older MATLAB file", "save it again with -v7.3", b"MATLAB 5.0"),
-    refused("netCDF 3", "convert it with nccopy -k nc4", b"CDF\x01", b"CDF\x02", b"CDF\x05"),
     refused("HDF4", "convert it with h4toh5", b"\x0e\x03\x13\x01"),
-    refused("a Matrix Market file", "save it as AnnData or svmlight", b"%%MatrixMarket"),
     refused("a Git LFS pointer", "fetch the data with git lfs pull", b"version https://git-lfs"),
 ]

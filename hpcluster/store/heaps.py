@@ -1,0 +1,44 @@
+"""Keep the HDF5 library from looping for ever on a damaged global heap.
+
+Strings and the mappings of virtual datasets lie in global heaps. The library walks a heap by
+adding up the sizes of its objects, and never ends if damage has made one of them zero.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+from typing import Any
+
+_SIGNATURE = b"GCOL\x01\0\0\0"
+# The layouts of the HDF5 file format specification, "Global Heap". The files of nearly all
+# writers have lengths of 8 bytes, and shorter ones are padded to 8 with zeros.
+_HEAP_HEADER = struct.Struct("<8sQ")  # signature, size
+_OBJECT_HEADER = struct.Struct("<H6xQ")  # index, size
+_ALIGNMENT = 8
+
+
+class CheckedFile(io.FileIO):
+    """A stream for `h5py.File`, which raises OSError instead of handing over a damaged heap."""
+
+    def readinto(self, buffer: Any) -> int:
+        offset, count = self.tell(), super().readinto(buffer) or 0
+        start = bytes(memoryview(buffer)[: min(count, _HEAP_HEADER.size)])
+        if start.startswith(_SIGNATURE) and len(start) == _HEAP_HEADER.size:
+            _, size = _HEAP_HEADER.unpack(start)
+            fits = size <= os.fstat(self.fileno()).st_size - offset
+            if not fits or not _is_sound(os.pread(self.fileno(), size, offset)):
+                raise OSError(f"the heap of strings at byte {offset:,} is damaged")
+        return count
+
+
+def _is_sound(heap: bytes) -> bool:
+    position = _HEAP_HEADER.size
+    while position + _OBJECT_HEADER.size <= len(heap):
+        index, size = _OBJECT_HEADER.unpack_from(heap, position)
+        if index == 0 and size == 0:
+            return False
+        # Object 0 is the free space, whose size includes its header.
+        position += size if index == 0 else _OBJECT_HEADER.size + size + -size % _ALIGNMENT
+    return position <= len(heap)

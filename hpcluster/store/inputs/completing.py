@@ -1,0 +1,49 @@
+"""From the source that all ranks share to the one that a job reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from hpcluster.core.monitor import Listener
+from hpcluster.core.parallel import Group
+from hpcluster.source import Description
+from hpcluster.store.inputs.checked import CheckedSource
+from hpcluster.store.inputs.empty_columns import leave_out_columns
+from hpcluster.store.inputs.masks import attach_files, attach_other_mask, check_column_weights
+from hpcluster.store.inputs.options import InputOptions
+from hpcluster.store.inputs.sharing import shared_source
+
+
+@contextmanager
+def complete_source(
+    paths: list[Path],
+    options: InputOptions,
+    group: Group,
+    like: Description | None,
+    listener: Listener | None,
+) -> Iterator[CheckedSource]:
+    """Collective. See `open_input`."""
+    with ExitStack() as stack:
+
+        def open_checked(
+            paths: list[Path], options: InputOptions, like: Description | None = None
+        ) -> CheckedSource:
+            opening = shared_source(paths, options, group, like, listener)
+            source = stack.enter_context(opening)
+            handles = source.handles
+            with group.together():
+                if group.rank > 0:
+                    handles.version.adopt_local_copies()
+                attach_files(source, options, handles)
+            group.on_root(handles.version.check)  # or a change might have been adopted
+            return CheckedSource(source, handles.version)
+
+        source = open_checked(paths, options, like)
+        attach_other_mask(source, paths, options, group, open_checked)
+        if like is None:  # otherwise its columns are taken
+            leave_out_columns(source, group, listener or Listener(), scan=not options.dry_run)
+        source.about.column_mask = None
+        check_column_weights(source, options.column_weights)
+        yield source
