@@ -94,6 +94,16 @@ def test_a_cut_tiff_is_named(refusal, tmp_path, storage):
     assert "a.tif is cut short" in refusal(path)
 
 
+def test_a_tiff_cut_between_its_pages_is_named(refusal, tmp_path):
+    for number in range(4):
+        tifffile.imwrite(
+            path := tmp_path / "a.tif", PIXELS[..., number], append=True, metadata=None
+        )
+    with tifffile.TiffFile(path) as file:
+        os.truncate(path, file.pages[2].offset)
+    assert "a.tif, which may be damaged" in refusal(path)
+
+
 @pytest.mark.parametrize(("n_channels", "n_read"), [(1, 1), (2, 1), (3, 3), (4, 3)])
 def test_png_of_16_bits(read, write, n_channels, n_read):
     path = write("a.png", bytes(imagecodecs.png_encode(PIXELS[..., :n_channels].copy())))

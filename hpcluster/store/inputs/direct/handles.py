@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 import sys
 import threading
 import weakref
@@ -19,12 +18,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcluster.core.errors import InputError
+from hpcluster.core.errors import InputError, Stopped
 from hpcluster.store.heaps import CheckedFile
 from hpcluster.store.inputs.version import Version
 
 _MAX_OPEN = 64  # a folder may hold more parts than a process may open
-_DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, ArithmeticError, struct.error)
 
 
 @contextmanager
@@ -32,9 +30,9 @@ def damage_named(path: Path) -> Iterator[None]:
     """The libraries report broken structures in many ways, and without the file's name."""
     try:
         yield
-    except InputError:
+    except (InputError, Stopped, MemoryError):
         raise
-    except _DAMAGE as error:
+    except Exception as error:
         raise InputError(f"cannot read {path}, which may be damaged: {error}") from error
 
 

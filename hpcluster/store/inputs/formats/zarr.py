@@ -15,7 +15,7 @@ import numpy as np
 
 from hpcluster.store.inputs.direct.arrays import Box, StoredArray, extent
 from hpcluster.store.inputs.direct.chunks import ChunkedArray, chunk_counts, chunk_indices
-from hpcluster.store.inputs.direct.handles import Handles
+from hpcluster.store.inputs.direct.handles import Handles, damage_named
 from hpcluster.store.inputs.direct.tree.nodes import Branch, Node, Variable
 from hpcluster.store.inputs.reader import Reader
 from hpcluster.store.inputs.trees import tree_opener
@@ -46,12 +46,8 @@ class _Array(ChunkedArray):
     file_shape: tuple[int, ...]
 
     def load(self, cell: Box) -> np.ndarray:
-        try:
+        with damage_named(self.path):
             values = self.handles.opened(_open_node, self.path)[cell]
-        except MemoryError:
-            raise
-        except Exception as error:  # each codec has errors of its own
-            raise OSError(error) from error
         return np.ascontiguousarray(values, self.dtype)
 
     def read(self, box: Box) -> np.ndarray:

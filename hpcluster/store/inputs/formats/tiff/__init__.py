@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +27,7 @@ _MOST_BANDS_AS_WIDTH = 32
 def _open(path: Path, request: Request) -> Opened:
     import tifffile
 
-    with damage_named(path), tifffile.TiffFile(path) as file:
+    with damage_named(path), _logged_damage(), tifffile.TiffFile(path) as file:
         images = _chosen_images(file, path, request.options.dataset)
         page = images[0].keyframe
         if len(file.pages) == 1 and _is_for_display(page, request):
@@ -49,6 +54,20 @@ def _open(path: Path, request: Request) -> Opened:
         if any(item.keyframe.is_mask for item in file.series):
             table.notes.append(f"the mask that {path} holds beside its bands is not applied")
     return DenseSource(table, request.options, request.like)
+
+
+@contextmanager
+def _logged_damage() -> Iterator[None]:
+    """tifffile only logs a broken chain of pages, and goes on with the pages before it."""
+    logger, records = logging.getLogger("tifffile"), BufferingHandler(sys.maxsize)
+    logger.addHandler(records)
+    try:
+        yield
+    finally:
+        logger.removeHandler(records)
+    for record in records.buffer:
+        if record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
+            raise ValueError(record.getMessage())
 
 
 def _chosen_images(file: Any, path: Path, dataset: str | None) -> list[Any]:
