@@ -12,7 +12,6 @@ import numpy as np
 
 from hpcluster.core.aligned import aligned_bytes
 from hpcluster.exact import NO_WEIGHTS
-from hpcluster.source import Rows
 
 
 class Lifetime(enum.Enum):
@@ -143,10 +142,10 @@ class Block:
             self.held.pop(key, None)
             self.notes.pop(key, None)
 
-    def take(self, local: np.ndarray) -> Rows:
+    def take(self, local: np.ndarray, key: Key = ROWS) -> Any:
         """A copy of a few of the rows. Of a streamed block, only their pages are read."""
-        rows = self.held.get(ROWS)
-        return (self.stored[ROWS].load() if rows is None else rows).take(local, axis=0)
+        rows = self.held.get(key)
+        return self.stored[key].take(local) if rows is None else rows.take(local, axis=0)
 
     def in_source_order(self, values: np.ndarray, fill: Any = -1) -> np.ndarray:
         """Per-row `values` spread over the span, with `fill` for the skipped rows."""

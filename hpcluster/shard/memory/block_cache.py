@@ -12,10 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hpcluster.core.errors import InputError
 from hpcluster.core.threads import pool
 from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
 from hpcluster.shard.memory.disk import InputFile, Mapped, ScratchFile, Spilled, Stored
+from hpcluster.shard.memory.narrow import CODES, Widened
 from hpcluster.shard.memory.plan import MemoryPlan
 from hpcluster.source import Source
 
@@ -45,6 +48,9 @@ class BlockCache:
         self, plan: MemoryPlan, source: Source, n_threads: int, decode: Callable[[Block], Any]
     ) -> None:
         self.plan, self._source, self._decode = plan, source, decode
+        # The entry that holds the rows between visits, and for codes, what they stand for.
+        self._key = CODES if plan.narrow else ROWS
+        self._values = source.codebook.values() if plan.narrow and source.codebook else None
         self.n_bytes_held = 0
         self.n_blocks_read = 0  # streamed blocks whose rows a visit asked for
         self._n_threads = n_threads
@@ -67,15 +73,21 @@ class BlockCache:
 
     def unread(self, block: Block) -> None:
         """Make `block.rows` the source's rows, as they are before any check."""
-        self.drop(block, ROWS, WEIGHTS, KEPT)
+        self.drop(block, ROWS, CODES, WEIGHTS, KEPT)
         start, stop = block.span.start, block.span.stop
         mapped = self._mapped_input(block) if self.plan.streamed else None
-        block.stored[ROWS] = mapped or Stored(lambda: self._source.read(start, stop))
+        read = self._source.read_codes if self.plan.narrow else self._source.read
+        block.stored[self._key] = mapped or Stored(lambda: read(start, stop))
+        if self._values is not None:
+            block.stored[ROWS] = Widened(block, self._values)
 
     def admit(self, block: Block, rows: Any) -> None:
         """Take a block's checked rows in place of the source's, during the visit that read them."""
-        account, raw = self._accounts[block], block.stored.pop(ROWS)
-        unchanged = rows is account.lent.pop(ROWS)
+        account, key = self._accounts[block], self._key
+        raw, unchanged = block.stored.pop(key), rows is account.lent.pop(ROWS)
+        if self.plan.narrow:
+            codes = account.lent.pop(CODES)
+            rows = codes if unchanged else codes[block.kept]
         account.in_input = unchanged and self.plan.in_place
         n_bytes = rows.nbytes
         with self._lock:
@@ -84,11 +96,11 @@ class BlockCache:
             stays = self.n_bytes_held + n_bytes + later <= self.plan.room
             self.n_bytes_held += n_bytes * stays
         if stays:
-            block.held[ROWS] = rows.copy() if unchanged and isinstance(raw, Mapped) else rows
+            block.held[key] = rows.copy() if unchanged and isinstance(raw, Mapped) else rows
             with self._lock:
-                account.charged[ROWS], self._resident[block] = n_bytes, None
+                account.charged[key], self._resident[block] = n_bytes, None
         else:
-            block.stored[ROWS] = self._store_rows(block, rows)
+            block.stored[key] = self._store_rows(block, rows)
 
     def around(self, visit: Callable[[Block, Any], None]) -> Callable[[Block, Any], None]:
         def kept_visit(block: Block, accumulator: Any) -> None:
@@ -117,7 +129,7 @@ class BlockCache:
             account.borrowed.add(key)
         elif value is None:
             value = stored.load()
-        self.n_blocks_read += key is ROWS
+        self.n_blocks_read += key is self._key
         account.lent[key] = value
         return value
 
@@ -129,7 +141,7 @@ class BlockCache:
         while account.borrowed:
             block.stored[account.borrowed.pop()].put_back()
         for key in list(block.held):
-            if key not in account.charged and key is not ROWS:
+            if key not in account.charged and key is not self._key:
                 self._place(block, key)
 
     def end_pass(self) -> None:
@@ -199,16 +211,16 @@ class BlockCache:
 
     def _evict_rows(self, block: Block) -> None:
         """Safe while another thread visits the block, which keeps its own reference."""
-        rows = block.held[ROWS]
-        block.stored[ROWS] = self._store_rows(block, rows)
-        del block.held[ROWS], rows
-        self._refund(block, ROWS)
+        rows = block.held[self._key]
+        block.stored[self._key] = self._store_rows(block, rows)
+        del block.held[self._key], rows
+        self._refund(block, self._key)
 
     def _refund(self, block: Block, key: Key) -> None:
         with self._lock:
             n_bytes = self._accounts[block].charged.pop(key, 0)
             self.n_bytes_held -= n_bytes
-            if key is ROWS:
+            if key is self._key:
                 self._resident.pop(block, None)
             else:
                 self._state_bytes -= n_bytes
@@ -228,18 +240,31 @@ class BlockCache:
                 return Spilled(self._scratch_file(ROWS), rows)
             except InputError:  # such as a quota, which the free space did not show
                 self._scratch_is_full = True
-        return Stored(lambda: self._decode(block))
+        return self._read_again(block)
 
     def _give_up_copies(self) -> None:
         """Between passes. Their disk space is better spent on the state and the result."""
         for block in self._accounts:
-            if isinstance(block.stored.get(ROWS), Spilled):
-                block.stored[ROWS] = Stored(partial(self._decode, block))
+            if isinstance(block.stored.get(self._key), Spilled):
+                block.stored[self._key] = self._read_again(block)
         self._scratch.pop(ROWS).close()
+
+    def _read_again(self, block: Block) -> Stored:
+        return Stored(partial(self._kept_codes if self.plan.narrow else self._decode, block))
+
+    def _kept_codes(self, block: Block) -> np.ndarray:
+        codes = self._source.read_codes(block.span.start, block.span.stop)
+        if block.n_rows == len(codes):
+            return codes
+        kept = block.held.get(KEPT)  # not lent, since this may run ahead of the visit
+        return codes[block.stored[KEPT].load() if kept is None else kept]
 
     def _mapped_input(self, block: Block) -> Mapped | None:
         source = self._source
-        if (place := source.locate(block.span.start, block.span.stop)) is None:
+        locate, dtype = source.locate, source.dtype
+        if self.plan.narrow and source.codebook:
+            locate, dtype = source.locate_codes, np.dtype(f"u{source.codebook.code_bytes}")
+        if (place := locate(block.span.start, block.span.stop)) is None:
             return None
         (path, _, offset), shape = place, (len(block.span), source.n_features)
         with self._lock:
@@ -247,9 +272,9 @@ class BlockCache:
                 if len(self._inputs) == _MOST_MAPPED_FILES:
                     return None
                 self._inputs[path] = InputFile(place)
-        n_bytes = shape[0] * shape[1] * source.dtype.itemsize
+        n_bytes = shape[0] * shape[1] * dtype.itemsize
         file = self._inputs[path]
-        return Mapped(file, offset, n_bytes, lambda raw: raw.view(source.dtype).reshape(shape))
+        return Mapped(file, offset, n_bytes, lambda raw: raw.view(dtype).reshape(shape))
 
     def _scratch_file(self, key: Key) -> ScratchFile:
         with self._lock:

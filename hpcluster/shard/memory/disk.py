@@ -153,6 +153,10 @@ class Stored:
     def load(self) -> Any:
         return self._compute()
 
+    def take(self, local: np.ndarray) -> Any:
+        """A copy of a few of its rows."""
+        return self.load().take(local, axis=0)
+
     def is_slow(self) -> bool:
         """Whether another thread should `prepare` it."""
         return True

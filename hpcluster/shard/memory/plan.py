@@ -19,6 +19,8 @@ _MOST_BLOCK_BYTES = 128 * MB
 _MOST_BLOCK_ROWS = 1 << 18
 _LEAST_BLOCK_ROWS = 64
 _LEAST_SHARED_VALUES = 1 << 15  # less is not worth handing to a thread
+_LEAST_NARROW_BYTES = 32 * MB  # of a rank's widened rows; fewer are not worth widening again
+_LEAST_SPARE_BYTES = 16  # for each narrow row, which is enough for a search's bounds
 _VISIT_BYTES_PER_ROW = 64  # lists of rows, costs, and spilled state on loan
 
 
@@ -30,12 +32,13 @@ class MemoryPlan:
     n_threads: int
     n_rows: int
     block_rows: int
-    row_bytes: int  # with its weight, as it is clustered
+    row_bytes: int  # with its weight, as it is kept
     needs: Needs  # the algorithm's
     working: int  # the blocks being visited
     scratch: Path
     in_place: bool  # streamed rows are mapped from the input itself
     copied: bool  # if not, they are decoded once into `scratch`, or else at every pass
+    narrow: bool = False  # rows are kept as the source's codes, and widened for each visit
     keeps_nothing: bool = False  # in memory between visits, whatever the budget
 
     @property
@@ -64,7 +67,9 @@ class MemoryPlan:
 
     def spare_bytes_per_row(self) -> float:
         """State is worth more than resident rows once some rows are streamed anyway."""
-        return (self.room - (0 if self.streamed else self.rows)) / max(1, self.n_rows) - 4
+        spare = (self.room - (0 if self.streamed else self.rows)) / max(1, self.n_rows) - 4
+        # A search's own copy of narrow rows would take as much again as they do.
+        return min(spare, max(_LEAST_SPARE_BYTES, self.row_bytes / 2)) if self.narrow else spare
 
     def describe(self) -> str:
         need = f"{size_text(self.rows)} of rows and {size_text(self.state)} of per-row state"
@@ -125,10 +130,15 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     source, group, budget = capacity.source, capacity.group, capacity.budget
     n_threads, row_bytes, preparation = capacity.n_threads, capacity.row_bytes, capacity.preparation
     n_rows = max(group.gather_all(len(own_rows(source, group.rank, group.size))))
-    in_place = not preparation.changes_rows and source.locate(0, 0) is not None
+    large = n_rows * row_bytes > min(_LEAST_NARROW_BYTES, budget.n_bytes / 2)
+    codebook = source.codebook if large and not preparation.changes_rows else None
+    locate = source.locate_codes if codebook else source.locate
+    in_place = not preparation.changes_rows and locate(0, 0) is not None
     # Decoding, checking and scaling a block each make a copy of it, and one more is read ahead.
     copies = 1 if in_place and preparation.options.missing != "skip" else 5
-    visit_bytes = n_threads * (copies * row_bytes + _VISIT_BYTES_PER_ROW)
+    visit_bytes = n_threads * ((copies + bool(codebook)) * row_bytes + _VISIT_BYTES_PER_ROW)
+    if codebook:
+        row_bytes -= source.n_features * (source.dtype.itemsize - codebook.code_bytes)
     most = max(ALLOWANCE, budget.n_bytes / 8) / visit_bytes
     size = block_rows(source, n_rows, n_threads, needs.block_rows, most)
     working = min(size, n_rows) * visit_bytes + 4 * MB * n_threads  # pages are mapped 2 MB at once
@@ -142,5 +152,15 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     free = min(group.gather_all(shutil.disk_usage(scratch).free if scratch.is_dir() else 0))
     copied = not in_place and source.n_samples * (row_bytes + needs.state_per_row) < free / 2
     return MemoryPlan(
-        budget, n_threads, n_rows, size, row_bytes, needs, working, scratch, in_place, copied
+        budget,
+        n_threads,
+        n_rows,
+        size,
+        row_bytes,
+        needs,
+        working,
+        scratch,
+        in_place,
+        copied,
+        bool(codebook),
     )
