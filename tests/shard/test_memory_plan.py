@@ -14,7 +14,7 @@ from hpcluster.core.parallel import Group
 from hpcluster.options.resources import size
 from hpcluster.shard.memory import limits, plan
 from hpcluster.source import ArraySource
-from hpcluster.store.inputs.direct.sources import DenseSource
+from hpcluster.store.inputs.direct.dense import DenseSource
 from hpcluster.store.workload import Workload
 
 GB = 1 << 30

@@ -149,6 +149,8 @@ class BlockCache:
         self._await_reads()
         for file in self._inputs.values():
             file.check()
+        if self._scratch_is_full and ROWS in self._scratch:
+            self._give_up_copies()
 
     def _await_reads(self) -> None:
         self._pass += 1
@@ -156,8 +158,6 @@ class BlockCache:
             self._awaiting.pop().ahead.clear()
         if self._unfinished:
             wait(list(self._unfinished))
-        if self._scratch_is_full and ROWS in self._scratch:
-            self._give_up_copies()
 
     def drop(self, block: Block, *keys: Key) -> None:
         account = self._accounts[block]
