@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hpcluster.core.grid import Grid
+from hpcluster.store.results import read_result
 
 FORMS = ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 RNG = np.random.default_rng(0)
@@ -129,8 +129,15 @@ def test_a_column_with_one_late_value_stays(read, tmp_path, monkeypatch):
     assert_array_equal(read(tmp_path / "a.npy").rows, rows[:, [0, 2]])
 
 
-def test_the_grid_keeps_dimensions_and_coordinates(read, ocean):
-    grid = Grid.unpack(*read(ocean, dataset="sst", feature_axis="time").about.grid.pack())
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_result_keeps_dimensions_and_coordinates(cli, ocean, converted):
+    words = [ocean, "--dataset", "sst", "--feature-axis", "time"]
+    if converted:
+        assert cli("convert", *words, "-o", "copy.h5").returncode == 0
+    assert (
+        cli("kmeans", *["copy.h5"] if converted else words, "-k", 2, "-o", "r.h5").returncode == 0
+    )
+    grid = read_result("r.h5").about.grid
     assert (grid.row_dims, grid.column_dims) == ({"lat": 4, "lon": 4}, {"time": 7})
     assert list(grid.coordinates_on(grid.row_dims)) == ["lat", "crs"]
     assert_array_equal(grid.coordinates["lat"].values, LAT)

@@ -15,9 +15,10 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.source import Csr, Description
 from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream, no_room, read_ahead
-from hpcluster.store.inputs.direct.tree.conventions import DESCRIPTION
+from hpcluster.store.inputs.direct.tree.conventions import DESCRIPTION, GRID
 from hpcluster.store.outputs.hdf5 import writing_hdf5
 from hpcluster.store.outputs.output import system_cause
+from hpcluster.store.results import storable
 
 _CHUNK_BYTES = 1 << 20
 _CACHED_BYTES = 1 << 26
@@ -135,6 +136,8 @@ def _write_description(about: Description, file: h5py.File) -> None:
     if "idf" in about.recipe:
         file["idf"] = about.recipe["idf"]
     recipe = {name: about.recipe[name] for name in _LASTING_CHOICES if name in about.recipe}
-    file.attrs[DESCRIPTION] = json.dumps(
-        {"documents": about.documents, "image_shape": about.image_shape, "recipe": recipe}
-    )
+    saved: dict = {"documents": about.documents, "image_shape": about.image_shape, "recipe": recipe}
+    if about.grid is not None:
+        saved["grid"], arrays = about.grid.pack()
+        file.update({f"{GRID}/{number}": storable(it) for number, it in enumerate(arrays)})
+    file.attrs[DESCRIPTION] = json.dumps(saved)

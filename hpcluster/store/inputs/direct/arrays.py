@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -74,6 +74,8 @@ class RawArray(StoredArray):
     offset: int
 
     def read(self, box: Box) -> np.ndarray:
+        if not self.shape:  # a single value
+            return replace(self, shape=(1,)).read((slice(0, 1),)).reshape(())
         lengths = extent(box)
         values = np.empty(lengths, self.dtype)
         if values.size == 0:

@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 
+from hpcluster.core.grid import Grid
 from hpcluster.source import Description
 from hpcluster.store.inputs.columns import is_identifier
 from hpcluster.store.inputs.direct.coding import text_of
@@ -13,6 +14,7 @@ from hpcluster.store.inputs.direct.tree.nodes import Branch, Node, Variable
 
 # The root attribute in which a converted file keeps the rest of its description, as JSON.
 DESCRIPTION = "hpcluster_input"
+GRID = "/#grid"  # its coordinates; the search for a matrix passes over such a name
 _ANNDATA_ROWS = ("X", "layers", "raw", "raw.X", "obsm", "obsp")
 _ANNDATA_COLUMNS = {"X": "/var", "layers": "/var", "raw": "/raw/var", "raw.X": "/raw.var"}
 _LOOM_CELLS = ("CellID", "obs_names", "cell_names", "CellName", "Barcode")
@@ -86,5 +88,12 @@ def restore_description(node: Node, about: Description) -> None:
     about.documents = saved["documents"]
     about.image_shape = saved["image_shape"] and tuple(saved["image_shape"])
     about.recipe = saved["recipe"] | about.recipe
+    if "grid" in saved:
+        stored = node.get(GRID)
+        count = len(stored.names()) if isinstance(stored, Branch) else 0
+        parts = filter(None, (node.variable(f"{GRID}/{number}") for number in range(count)))
+        about.grid = Grid.unpack(saved["grid"], [part.native_values() for part in parts])
+        if (chosen := about.recipe.get("positions")) is not None and about.grid.column_dims:
+            about.grid.places = chosen if about.grid.places is None else about.grid.places[chosen]
     if idf := node.variable("/idf"):
         about.recipe["idf"] = idf.values()[about.recipe.get("positions", slice(None))]

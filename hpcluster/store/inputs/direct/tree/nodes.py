@@ -122,6 +122,12 @@ class Variable(Node, ABC):
         array = self.stored()
         return array.read(array.whole())
 
+    def native_values(self) -> np.ndarray:
+        """Numbers in this machine's byte order, or text as str objects."""
+        if self.dtype.kind in "SOU":
+            return np.array(self.texts(), object).reshape(self.shape)
+        return self.values().astype(self.dtype.newbyteorder("="))
+
     def texts(self) -> list[str]:
         """Its values, or the first member of its records."""
         values = self.values()

@@ -96,11 +96,7 @@ def _coordinate(variable: Variable, is_mapping: bool) -> Coordinate | None:
         return None
     if variable.dtype.kind not in "biufSOU" or not variable.shape:
         return None
-    if variable.dtype.kind in "SOU":
-        values = np.array(variable.texts(), object).reshape(variable.shape)
-    else:
-        values = variable.values().astype(variable.dtype.newbyteorder("="))
-    return Coordinate(variable.dims, values, _attributes(variable))
+    return Coordinate(variable.dims, variable.native_values(), _attributes(variable))
 
 
 def _attributes(variable: Variable) -> dict[str, Any]:
