@@ -88,6 +88,10 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
         from hpcluster.kmeans.memory import fit_needs
 
         needs = fit_needs(options, capacity)
+        if options.counts:
+            from hpcluster.selection.memory import selection_needs
+
+            needs = selection_needs(needs, options.n_clusters, capacity)
         if options.counts == "auto":
             from hpcluster.clubs.memory import clubs_needs
 

@@ -14,6 +14,7 @@ from hpcluster.options.algorithm import AlgorithmOptions
 from hpcluster.options.fields import at_least, count, option
 
 SEEDINGS = ("parallel", "k-means++", "random", "maxmin")
+MOST_COUNTS = 1000  # in a range to choose from
 
 
 def _count_or_choice(text: str) -> int | str:
@@ -109,5 +110,10 @@ def _choice_of_counts(wanted: str | range) -> dict[str, Any]:
         raise InputError(
             f"n_clusters={wanted!r} is not understood; give a count, 'auto', or a rising range "
             "of counts such as 2:30"
+        )
+    if (n_counts := int(ends[2]) - int(ends[1]) + 1) > MOST_COUNTS:
+        raise InputError(
+            f"n_clusters={wanted} would take {n_counts:,} fits; give a range of at most "
+            f"{MOST_COUNTS:,} counts, or 'auto'"
         )
     return {"n_clusters": int(ends[2]), "counts": wanted}

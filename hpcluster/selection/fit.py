@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-
-import numpy as np
+from contextlib import closing
 
 from hpcluster.clubs.options import ClubsOptions
 from hpcluster.core.monitor import Monitor, State
@@ -17,7 +16,10 @@ from hpcluster.kmeans.seeding.summary import best_centers
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model, Shortfall
 from hpcluster.selection import verdict
+from hpcluster.selection.peaks import has_peaks
 from hpcluster.selection.scores import score_labels
+from hpcluster.selection.strays import MOST_GROUPS, Strays, find_strays
+from hpcluster.selection.verdict import Verdict
 from hpcluster.shard.shard import Shard
 
 
@@ -25,7 +27,20 @@ def fit_chosen(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
     """Collective. As `fit_kmeans`, for the `options.counts` "auto" or a range such as "2:30"."""
     if options.counts == "auto":
         return _fit_from_clubs(shard, options, monitor)
-    return _fit_best(shard, options, monitor)
+    counts = range(int(options.counts.partition(":")[0]), options.n_clusters + 1)
+    check_count(shard, counts[0])
+    with monitor.phase("scoring"):
+        strays = find_strays(shard, options.seed) if len(counts) > 1 else None
+    if strays:
+        model, choice = _fit_best_beside(strays, shard, options, counts, monitor)
+    else:
+        model, choice = _fit_best(shard, options, counts, monitor)
+    if counts[0] == 1 and not choice.has_structure:
+        model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=1), monitor, "single")
+        model.notes += [strays.describe()] if strays else []
+        choice = choice._replace(k=1)
+    choice.record_in(model, counts[-1])
+    return model
 
 
 def _fit_from_clubs(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
@@ -37,41 +52,61 @@ def _fit_from_clubs(shard: Shard, options: KMeansOptions, monitor: Monitor) -> M
 
     start = monitor.step("clubs", find)
     k, structure = len(start["centers"]), bool(start["structure"])
-    given = dataclasses.replace(options, n_clusters=k, init=start["centers"])
-    model = fit_kmeans(shard, given, monitor)
-    model.attributes["has_structure"] = structure
+    with monitor.phase("scoring"):
+        strays = find_strays(shard, options.seed) if k > 1 else None
+    if strays:
+        counts = range(k, k + MOST_GROUPS + 1)
+        model = strays.fit_beside(shard, start["centers"], counts, options, monitor)
+    else:
+        given = dataclasses.replace(options, n_clusters=k, init=start["centers"])
+        model = fit_kmeans(shard, given, monitor)
+    model.attributes |= {"has_structure": structure, "chosen_k": k}
     finding = f"k = {k} and the start come from CLUBS||"
-    model.notes.append(finding if structure else "CLUBS|| finds no clear structure")
+    model.notes.insert(0, finding if structure else "CLUBS|| finds no clear structure")
     return model
 
 
-def _fit_best(shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
-    first = int(options.counts.partition(":")[0])
-    counts = range(first, max(first, min(options.n_clusters, shard.survey.n_weighted - 1)) + 1)
-    table = _score_counts(shard, options, counts, monitor)
+def _fit_best(
+    shard: Shard, options: KMeansOptions, counts: range, monitor: Monitor, prefix: str = ""
+) -> tuple[Model, Verdict]:
+    """Collective. Checkpoint keys begin with `prefix`."""
+    first = counts[0]
+    counts = range(first, max(first, min(counts[-1], shard.survey.n_weighted - 1)) + 1)
+    table = _score_counts(shard, options, counts, monitor, f"{prefix}selection")
 
     # The favourite is fitted again, so that it is the very result of asking for that k.
     k = verdict.favourite(table)
-    model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=k), monitor)
+    model = fit_kmeans(
+        shard, dataclasses.replace(options, n_clusters=k), monitor, f"{prefix}kmeans"
+    )
     table[k - first] = _scores_of(model, shard, options, monitor)
     with monitor.phase("scoring"):
         chance = verdict.silhouette_by_chance(shard, options, model.sizes)
-    structure = verdict.is_clear(table[k - first], chance)
-    if first == 1 and not structure:
-        model = fit_kmeans(shard, dataclasses.replace(options, n_clusters=1), monitor, "single")
+        beats_chance = verdict.is_clear(table[k - first], chance)
+        largest = int(model.sizes.argmax())
+        structure = beats_chance and has_peaks(shard, model.centers, largest, options)
+    return model, Verdict(table, k, chance, beats_chance, structure)
 
-    columns = {name: np.array([row[name] for row in table]) for name in table[0]}
-    elbow = verdict.elbow(columns)
-    model.attributes |= {"has_structure": structure, "elbow": elbow, "silhouette_by_chance": chance}
-    model.arrays |= {f"selection/{name}": values for name, values in columns.items()}
-    model.notes.append(verdict.describe(columns, len(model.centers), elbow, structure, chance))
-    if table[-1]["k"] < options.n_clusters:
-        model.notes.append(f"there are too few distinct rows to score k above {table[-1]['k']}")
-    return model
+
+def _fit_best_beside(
+    strays: Strays, shard: Shard, options: KMeansOptions, counts: range, monitor: Monitor
+) -> tuple[Model, Verdict]:
+    """Collective. Choose k without the strays, whose own clusters count towards the range."""
+    least = max(1, counts[0] - len(strays.centers))
+    with closing(strays.ordinary_rows(shard, options)) as ordinary:
+        tried = range(max(least, min(counts[0], 2)), counts.stop)
+        model, choice = _fit_best(ordinary, options, tried, monitor, "ordinary/")
+        with monitor.phase("scoring"):
+            stand_out = not choice.has_structure and strays.are_clusters(shard, options)
+        if stand_out:
+            fewest = dataclasses.replace(options, n_clusters=least)
+            model = fit_kmeans(ordinary, fewest, monitor, "ordinary/fewest")
+            choice = choice._replace(k=least, has_structure=True, only_far_clusters=True)
+    return strays.fit_beside(shard, model.centers, counts, options, monitor), choice
 
 
 def _score_counts(
-    shard: Shard, options: KMeansOptions, counts: range, monitor: Monitor
+    shard: Shard, options: KMeansOptions, counts: range, monitor: Monitor, name: str
 ) -> list[State]:
     """Collective. A row of scores for each count, as far as the distinct rows go."""
     check_count(shard, counts[0])
@@ -79,7 +114,7 @@ def _score_counts(
     shares_summary = options.init == "parallel" and options.n_init == 1 and not shard.sparse
     if shares_summary:
         with monitor.phase("seeding"):
-            points, weights = summary_of(shard, counts[-1], key, quiet, "selection")
+            points, weights = summary_of(shard, counts[-1], key, quiet, name)
 
     def attempt(k: int) -> State:
         given = dataclasses.replace(options, n_clusters=k)
@@ -88,7 +123,7 @@ def _score_counts(
                 search = functools.partial(best_centers, points, weights, k, key, shard.n_samples)
                 given = dataclasses.replace(given, init=shard.group.on_root(search))
         try:
-            model = fit_kmeans(shard, given, quiet, f"selection/{k}")
+            model = fit_kmeans(shard, given, quiet, f"{name}/{k}")
         except Shortfall:
             if k == counts[0]:
                 raise
@@ -97,7 +132,7 @@ def _score_counts(
 
     table = []
     for k in counts:
-        if not (row := monitor.step(f"selection/{k}", functools.partial(attempt, k))):
+        if not (row := monitor.step(f"{name}/{k}", functools.partial(attempt, k))):
             break
         table.append(row)
         found = f"inertia {row['inertia']:.7g}, silhouette {row['silhouette']:.3f}"

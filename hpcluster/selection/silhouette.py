@@ -12,11 +12,11 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
+from hpcluster.selection.pilot import affordable_rows
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.stratified import Drawn, draw_within
 from hpcluster.source import Csr, Rows
 
-MOST_VALUES = 1 << 24  # in a sample, unless it would be left with very few rows
 _EXACT_ROWS = 8000
 _EXACT_EFFORT = 1 << 29  # rows² × values in a row
 _REFERENCES = 3000  # rows that distances are measured to; a half of them are scored
@@ -32,10 +32,9 @@ def silhouette(
     `sizes` and `weights` are the clusters'. A row of weight w counts as w rows.
     """
     n, source = shard.n_samples, shard.source
-    width = source.n_nonzero / source.n_samples if shard.sparse else shard.n_features
     quotas, scored = sizes, sizes
-    count = min(_REFERENCES, max(256, int(MOST_VALUES / max(width, 1))))
-    if n > count and (n > _EXACT_ROWS or n * n * width > _EXACT_EFFORT):
+    count = affordable_rows(source, _REFERENCES)
+    if n > count and (n > _EXACT_ROWS or n * n * source.values_per_row > _EXACT_EFFORT):
         shares = np.ceil(weights * (count / weights.sum())).astype(np.int64)
         quotas = np.maximum(shares, np.clip(8 * count // len(sizes), FOLDS, _LEAST_REFERENCES))
         scored = quotas // 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from hpcluster.core.randomness import stream_key
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.metrics import EUCLIDEAN, METRICS
-from hpcluster.model import Shortfall
+from hpcluster.model import Model, Shortfall
+from hpcluster.selection.pilot import MOST_VALUES
 from hpcluster.selection.scores import score_labels
-from hpcluster.selection.silhouette import MOST_VALUES
 from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows
@@ -74,7 +75,7 @@ def silhouette_by_chance(shard: Shard, options: KMeansOptions, sizes: np.ndarray
             metric = EUCLIDEAN  # the box is not on the sphere
         plain = KMeansOptions(n_clusters=k, metric=metric.name, seed=options.seed)
         source = ArraySource(_without_clusters(rows, key))
-        null = shard.derived(source, Group(), metric.unit_length)
+        null = shard.derived(source, Group(), metric.unit_length, monitor=shard.monitor)
         if null.n_samples <= k:
             return 0.0
         try:
@@ -103,24 +104,44 @@ def _without_clusters(rows: Rows, key: int) -> Rows:
     return random.uniform(-1, 1, (n, len(sides))) * sides
 
 
-def describe(
-    columns: dict[str, np.ndarray], chosen: int, elbow: int, structure: bool, chance: float
-) -> str:
-    """The table and the choice, as text."""
-    lines = ["    k        inertia  Calinski-Harabasz  Davies-Bouldin  silhouette    error"]
-    for k, *values in zip(*columns.values(), strict=True):
-        formats = zip(values, ("15.7g", "19.6g", "16.4f", "12.4f", "9.4f"), strict=True)
-        marks = "  chosen" * int(k == chosen) + "  elbow" * int(k == elbow)
-        lines.append(f"{k:5}" + "".join(format(*pair) for pair in formats) + marks)
-    if structure:
-        lines.append(
-            f"k = {chosen} scores best; rows without clusters have a silhouette of {chance:.3f}"
-        )
-    else:
-        lines.append(
-            "no clear structure: the best k's silhouette is not well above the "
-            f"{chance:.3f} of rows without clusters; k = {chosen} is returned"
-        )
-    if structure and chosen == columns["k"][-1] and len(columns["k"]) > 1:
-        lines.append("that is the top of the range, so a larger k may be better")
-    return "\n".join(lines)
+class Verdict(NamedTuple):
+    table: list[State]  # the scores of each count
+    k: int  # without the clusters of strays
+    chance: float  # the silhouette of rows without clusters
+    beats_chance: bool
+    has_structure: bool
+    only_far_clusters: bool = False  # the structure is that of far rows, which the table leaves out
+
+    def record_in(self, model: Model, top: int) -> None:
+        """Add the scores and the findings to the model. `top` is the end of the range."""
+        columns = {name: np.array([row[name] for row in self.table]) for name in self.table[0]}
+        bend, last = elbow(columns), self.table[-1]["k"]
+        model.attributes |= {"has_structure": self.has_structure, "chosen_k": self.k}
+        model.attributes |= {"elbow": bend, "silhouette_by_chance": self.chance}
+        model.arrays |= {f"selection/{name}": values for name, values in columns.items()}
+        lines = ["    k        inertia  Calinski-Harabasz  Davies-Bouldin  silhouette    error"]
+        for k, *values in zip(*columns.values(), strict=True):
+            formats = zip(values, ("15.7g", "19.6g", "16.4f", "12.4f", "9.4f"), strict=True)
+            marks = "  chosen" * int(k == self.k) + "  elbow" * int(k == bend)
+            lines.append(f"{k:5}" + "".join(format(*pair) for pair in formats) + marks)
+        lines.append(self._finding())
+        if self.has_structure and self.k == last and len(self.table) > 1:
+            lines.append("that is the top of the range, so a larger k may be better")
+        model.notes.insert(0, "\n".join(lines))
+        if last < top:
+            model.notes.append(f"there are too few distinct rows to score k above {last}")
+
+    def _finding(self) -> str:
+        if self.only_far_clusters:
+            return "most rows have no clear structure, but small clusters lie far from them"
+        if self.has_structure:
+            usual = f"rows without clusters have a silhouette of {self.chance:.3f}"
+            return f"k = {self.k} scores best; {usual}"
+        if self.beats_chance:
+            reason = (
+                "the density does not dip between the best k's clusters, as in one skewed cloud"
+            )
+        else:
+            usual = f"the {self.chance:.3f} of rows without clusters"
+            reason = f"the best k's silhouette is not well above {usual}"
+        return f"no clear structure: {reason}; k = {self.k} is returned"

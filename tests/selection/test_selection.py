@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import reference
 from samples import topics
+from scipy import sparse
 from sklearn import metrics
 
 from hpcluster import KMeans
@@ -98,3 +99,96 @@ def test_a_range_ends_where_the_distinct_rows_do():
 def test_a_bad_range_is_refused(k):
     with pytest.raises(InputError, match="such as 2:30"):
         KMeans(k).fit(np.eye(12))
+
+
+def test_a_range_of_very_many_counts_is_refused_before_the_input_is_read(cli):
+    done = cli("kmeans", "absent.npy", "-k", "2:100000")
+    assert done.returncode == 2 and "at most 1,000 counts" in done.stderr
+
+
+def five_blobs(strays):
+    """Unit Gaussians, with one cell of each of the first rows set to a stray value."""
+    rng, truth = np.random.default_rng(0), np.arange(3000) % 5
+    rows = rng.normal(0, 8, (5, 4))[truth] + rng.normal(size=(3000, 4))
+    rows[np.arange(len(strays)), rng.integers(4, size=len(strays))] = strays
+    return rows, truth
+
+
+@pytest.mark.parametrize("k", ["2:12", "auto"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "msd", "cosine"])
+@pytest.mark.parametrize("strays", [[9999], [1e30, -500, 9999, 3e7, 9999]], ids=["one", "five"])
+def test_strays_do_not_decide_k(k, metric, strays):
+    rows, truth = five_blobs(strays)
+    model = KMeans(k, metric=metric, random_state=0).fit(rows)
+    assert metrics.adjusted_rand_score(truth[5:], model.labels_[5:]) > 0.98
+    assert model.has_structure_ and (model.cluster_sizes_ > 5).sum() == 5
+    assert np.array_equal(model.predict(rows), model.labels_)
+
+
+def test_strays_get_clusters_of_their_own_and_centres_are_means(cli):
+    rows, _ = five_blobs([9999, -9999])
+    np.save("in.npy", rows)
+    facts = json.loads(cli("kmeans", "in.npy", "-k", "2:12", "--json", "-o", "r.h5").stdout)
+    assert (facts["chosen_k"], facts["n_clusters"], facts["n_strays"]) == (5, 7, 2)
+    assert "2 rows lie far from all others" in "".join(facts["notes"])
+    with h5py.File("r.h5") as result:
+        labels, centers = result["labels"][()], result["centers"][()]
+    assert sorted(labels[:2]) == [5, 6]
+    np.testing.assert_allclose(centers, [rows[labels == it].mean(axis=0) for it in range(7)])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_more_strays_than_the_range_has_room_for_move_no_centre(form):
+    rows, truth = five_blobs(np.resize([2000, -2000, 1e9], 20))
+    model = KMeans("2:7", random_state=0).fit(form(rows))
+    assert model.n_clusters_ == 7
+    assert metrics.adjusted_rand_score(truth[20:], model.labels_[20:]) == 1
+    assert model.inertia_ == pytest.approx(
+        reference.costs(rows, model.cluster_centers_).min(1).sum()
+    )
+
+
+def test_a_stray_is_no_structure_but_a_small_far_cluster_is():
+    rows = np.random.default_rng(0).normal(size=(4000, 3))
+    rows[0, 1] = 9999
+    assert KMeans("1:8", random_state=0).fit(rows).n_clusters_ == 1
+    rows[:60] = rows[-60:] + 300
+    model = KMeans("1:8", random_state=0).fit(rows)
+    assert model.has_structure_ and model.cluster_sizes_.tolist() == [3940, 60]
+
+
+def test_ranks_and_streaming_change_no_bit_beside_strays(mpirun, cli, tmp_path):
+    np.save("in.npy", five_blobs([9999, 1e30, -700])[0][::-1])
+    command = "kmeans", "in.npy", "-k", "2:9"
+    assert cli(*command, "-o", "one.h5").returncode == 0
+    done = mpirun(2, "-m", "hpcluster", *command, "-o", "two.h5", "--memory", "60K", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    with h5py.File("one.h5") as one, h5py.File("two.h5") as two:
+        for name in "labels", "centers", "selection/silhouette":
+            assert np.array_equal(one[name], two[name])
+
+
+NOISES = {
+    "log-normal": lambda rng, shape: rng.lognormal(size=shape),
+    "correlated": lambda rng, shape: rng.lognormal(size=shape) * rng.lognormal(size=(shape[0], 1)),
+    "mixed": lambda rng, shape: rng.exponential(size=shape) @ rng.normal(size=[shape[1]] * 2),
+    "cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "counts": lambda rng, shape: rng.geometric(0.4, shape).astype(float),
+}
+
+
+@pytest.mark.parametrize("d", [1, 2, 8])
+@pytest.mark.parametrize("kind", NOISES)
+def test_skewed_and_heavy_tailed_noise_has_no_structure(kind, d):
+    rows = NOISES[kind](np.random.default_rng(d), (3000, d))
+    assert not KMeans("2:12", random_state=0).fit(rows).has_structure_
+
+
+def test_skewed_clusters_and_a_weighted_grid_have_structure():
+    rng = np.random.default_rng(0)
+    rows = rng.lognormal(size=(3000, 3)) + 15 * np.eye(3)[np.arange(3000) % 3]
+    assert KMeans("2:8", random_state=0).fit(rows).has_structure_
+    cells = np.mgrid[-5:15:0.25, -5:5:0.25].reshape(2, -1).T
+    density = sum(np.exp(-np.square(cells - [x, 0]).sum(axis=1) / 2) for x in (0, 10))
+    model = KMeans("1:5", random_state=0).fit(cells, sample_weight=density)
+    assert model.n_clusters_ == 2

@@ -1,0 +1,131 @@
+"""Whether the rows have more than one peak of density, as seen from a clustering's centres.
+
+k-means cuts the tail off a skewed or heavy-tailed cloud with a good silhouette. But the density
+only rises on the way from that tail to the cloud's core, whereas between two clusters it dips.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.randomness import stream_key
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.metrics import METRICS
+from hpcluster.preparation.scaling import to_unit_length
+from hpcluster.selection.pilot import Pilot, about, affordable_rows
+from hpcluster.shard.shard import Shard
+from hpcluster.source import Csr, Rows
+
+PILOT_ROWS = 20_000
+_NEIGHBOURS = 8  # the centres towards which the density is followed, beside the largest cluster's
+_TUBE_SHARE = 0.9  # of a cluster's rows lie in the tube around the line to another centre
+_BINS = 16  # from one centre to the next
+_BINS_BEHIND, _BINS_BEYOND = 6, 2
+_PEAK_BINS = 4  # a peak is the fullest window of this width within `_BINS_BEHIND` of its centre
+_DIP_BINS = (4, 10)  # a narrow dip shows among many rows, and a wide one among few
+_DEPTH = 0.8  # the density in a dip is at most this share of the peak's
+_SIGNIFICANCE = 0.01
+_ROUNDING = 1e-6  # of a squared distance from the way
+_OPPOSITE = math.pi - 1e-3  # an angle between two centres that leaves their plane undefined
+_LEAST_STEPS = 3  # between the values of a column that is taken to be rounded
+
+
+# From the rows' costs at two centres and the cost between those: each row's share of the way
+# from the first to the second, and its squared distance from that way in the way's own length.
+Way = Callable[[np.ndarray, np.ndarray, float], tuple[np.ndarray, np.ndarray]]
+
+
+def has_peaks(shard: Shard, centers: np.ndarray, largest: int, options: KMeansOptions) -> bool:
+    """Collective. Whether at least two peaks lie among the centres.
+
+    `largest` is the number of the largest cluster.
+    """
+    if len(centers) == 1:
+        return False
+    key = stream_key(options.seed, "peaks")
+    pilot = Pilot.of(shard, about(shard, affordable_rows(shard.source, PILOT_ROWS), key))
+
+    def decide() -> bool:
+        monitor = shard.monitor or Monitor()
+        if METRICS[options.metric].unit_length:
+            return (
+                _count_peaks(pilot, np.asarray(to_unit_length(centers)), largest, _arc, monitor) > 1
+            )
+        smooth = Pilot(_unrounded(pilot.rows, key), pilot.weights)
+        return _count_peaks(smooth, centers, largest, _line, monitor) > 1
+
+    return shard.group.on_root(decide)
+
+
+def _unrounded(rows: Rows, key: int) -> Rows:
+    """Each value moved at random within its rounding, or every whole number would be a peak."""
+    if isinstance(rows, Csr):
+        return rows
+    random, moved = np.random.default_rng(key), rows.astype(np.float64)
+    for column in moved.T:
+        if len(steps := np.diff(np.unique(column))) >= _LEAST_STEPS:
+            column += steps.min() * random.uniform(-0.5, 0.5, len(column))
+    return moved
+
+
+def _count_peaks(
+    pilot: Pilot, centers: np.ndarray, largest: int, way: Way, monitor: Monitor
+) -> int:
+    """A peak is a set of centres that reach one another, and no others, without going downhill."""
+    from scipy.sparse import coo_array, csgraph
+
+    k, steps = len(centers), []
+    for start in monitor.paced("looking for peaks", range(k)):
+        apart = Costs(centers).all(centers[start : start + 1])[0]
+        near = {*np.argsort(apart, kind="stable")[: _NEIGHBOURS + 1].tolist(), largest}
+        ends = sorted(near - {start})
+        own_costs, *others = Costs(centers[[start, *ends]]).all(pilot.rows).T
+        members = own_costs <= np.min(others, axis=0)
+        for end, costs in zip(ends, others, strict=True):
+            can_tell = members.sum() > 1 and apart[end] > 0
+            if not (can_tell and _falls(pilot, members, *way(own_costs, costs, apart[end]))):
+                steps.append((start, end))
+    starts, stops = np.array(steps, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(steps)), (starts, stops)), (k, k))
+    n_sets, sets = csgraph.connected_components(graph, connection="strong")
+    return n_sets - len(np.unique(sets[starts][sets[starts] != sets[stops]]))
+
+
+def _line(first: np.ndarray, second: np.ndarray, apart: float) -> tuple[np.ndarray, np.ndarray]:
+    along = (first - second) / (2 * apart) + 0.5
+    return along, first / apart - along * along
+
+
+def _arc(first: np.ndarray, second: np.ndarray, apart: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of length 1 lie on a sphere, which a straight line between two centres would leave."""
+    angle = 2 * math.asin(min(math.sqrt(apart) / 2, 1))
+    if angle > _OPPOSITE:
+        return _line(first, second, apart)
+    forward = (first * math.cos(angle) + apart - second) / (2 * math.sin(angle))
+    aside = first - first * first / 4 - forward * forward
+    return np.arctan2(forward, 1 - first / 2) / angle, aside / angle**2
+
+
+def _falls(pilot: Pilot, members: np.ndarray, along: np.ndarray, aside: np.ndarray) -> bool:
+    """Whether the density falls clearly anywhere on a way that starts among these `members`."""
+    from scipy.special import betainc
+
+    inside = aside <= np.quantile(aside[members], _TUBE_SHARE) + _ROUNDING
+    weights = pilot.weights[inside] / pilot.weights[inside].max()
+    weights *= weights.sum() / (weights * weights).sum()  # as many equal rows as are as precise
+    edges = np.arange(-_BINS_BEHIND, _BINS + _BINS_BEYOND + 1) / _BINS
+    counts = np.histogram(along[inside], edges, weights=weights)[0].clip(0)
+    peaks = np.convolve(counts[: 2 * _BINS_BEHIND], np.ones(_PEAK_BINS), "valid")
+    peak, onward = peaks.max(), counts[peaks.argmax() + _PEAK_BINS :]
+    for width in _DIP_BINS:
+        dip = np.convolve(onward, np.ones(width), "valid").min()
+        # The chance that an even density puts so many of these rows in the peak's window.
+        chance = betainc(peak, dip + 1, _PEAK_BINS / (_PEAK_BINS + width))
+        if dip / width < _DEPTH * peak / _PEAK_BINS and chance < _SIGNIFICANCE:
+            return True
+    return False
