@@ -21,6 +21,7 @@ from hpcluster.core.launcher import launcher_rank
 from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.core.parallel import Group, world
 from hpcluster.core.progress import Printer
+from hpcluster.core.wording import printable_lines
 from hpcluster.store.outputs.output import Output
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
@@ -64,7 +65,7 @@ class Job:
         if self.group.rank == 0:
             self.note("")  # clears the bar
             try:
-                print(to_json(facts) if self.arguments.json else text, flush=True)
+                print(to_json(facts) if self.arguments.json else printable_lines(text), flush=True)
             except BrokenPipeError:  # a reader such as head has seen enough
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -109,7 +110,7 @@ def _end_together(group: Group, message: str, status: int, patience: float | Non
     watchdog.daemon = True
     watchdog.start()
     if (group.rank if group.size > 1 else launcher_rank()) == 0:
-        print(message, file=sys.stderr, flush=True)
+        print(printable_lines(message), file=sys.stderr, flush=True)
     group.meet()
     watchdog.cancel()
     return status
@@ -117,6 +118,6 @@ def _end_together(group: Group, message: str, status: int, patience: float | Non
 
 def _abort(group: Group, message: str, status: int) -> None:
     with suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
+        print(printable_lines(message), file=sys.stderr, flush=True)
     time.sleep(0.2)  # an abort drops what the launcher has not passed on yet
     group.abort(status)

@@ -64,7 +64,7 @@ class Course:
         with ExitStack() as stack:
             if checkpoints:
                 if resumes:
-                    job.note(printable(f"resuming from {checkpoints.path}"))
+                    job.note(f"resuming from {checkpoints.path}")
                 stack.enter_context(checkpoints.guarding())
             self._finish(algorithm, stack.enter_context(label(monitor)), score_name)
 
@@ -111,10 +111,17 @@ def labelling_job(
                 stack.enter_context(sole_job(output))
         source: Source
         if asked.inputs:
-            opening = open_input(asked.inputs, options, job.group, like, job.monitor.listener)
-            # Rank 0 may be converting the input, which leaves no chance to look for signals.
-            with job.monitor.phase("reading"), job.signals.interrupting(job.group.rank == 0):
-                source = stack.enter_context(opening)
+            with job.monitor.phase("reading"):
+                source = stack.enter_context(
+                    open_input(
+                        asked.inputs,
+                        options,
+                        job.group,
+                        like,
+                        job.monitor.listener,
+                        job.signals.interrupting,
+                    )
+                )
         else:
             source = workload.sample()
             job.note("no input was given, so this clusters a generated sample; see --help")

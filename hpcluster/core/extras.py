@@ -10,9 +10,10 @@ from hpcluster.core.errors import InputError
 # What each extra installs, where that is not just the library that was asked for.
 _EXTRAS = {
     "compression": "hdf5plugin",
+    "delta": "deltalake pyarrow",
     "images": "pillow tifffile imagecodecs",
     "report": "matplotlib jinja2",
-    "tables": "pyarrow clevercsv chardet",
+    "tables": "pyarrow clevercsv chardet liac-arff",
 }
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from hpcluster.core.monitor import Listener
-from hpcluster.core.wording import duration
+from hpcluster.core.wording import duration, printable_lines
 
 _BAR_FORMAT = "{desc} [{bar:24}] {percentage:3.0f}%{postfix}"
 
@@ -40,7 +40,7 @@ class Printer(Listener):
 
     def note(self, text: str) -> None:
         """An empty text only clears the bar."""
-        self._write(text and text + "\n")
+        self._write(text and printable_lines(text) + "\n")
 
     def advance(self, task: str, done: float, total: float) -> None:
         now = self._clock()

@@ -8,6 +8,11 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but for the line feeds. All that a command prints passes through here."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def shortened(text: str, length: int) -> str:
     text = printable(text[: length + 1])
     return text if len(text) <= length else text[: length - 1] + "…"

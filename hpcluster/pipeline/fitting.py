@@ -14,6 +14,7 @@ from hpcluster.model import Shortfall
 from hpcluster.options.algorithm import AlgorithmOptions
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
+from hpcluster.pipeline.dominance import dominance_note
 from hpcluster.pipeline.labelled import Labelled
 from hpcluster.preparation import Preparation
 from hpcluster.shard.memory.needs import Capacity
@@ -53,6 +54,9 @@ def fit(
             shard = Shard(source, group, settings.resources, preparation, needs, monitor)
         on_failure.callback(shard.close)
         monitor.listener.note(source.describe_reading())
+        if note := dominance_note(shard):
+            monitor.listener.note(note)
+            source.about.notes.append(note)
         try:
             model = algorithm.fit(shard, options, monitor)
         except Shortfall as shortfall:

@@ -1,4 +1,8 @@
-"""Arrow's columns as NumPy rows and identifiers."""
+"""Arrow's columns as NumPy rows and identifiers.
+
+Arrow's own conversions import pandas where it is installed, which takes longer than a small job,
+so these work on the buffers.
+"""
 
 from __future__ import annotations
 
@@ -8,29 +12,76 @@ import pyarrow.compute as pc
 
 from hpcluster.core.errors import InputError
 
-_BAND = 32
 _MAX_ID_BYTES = 4096
+_BRACKETS = "[]{}"
+
+
+class WrongLength(Exception):
+    """One row's vector is not as long as the others."""
+
+    def __init__(self, row: int, length: int) -> None:
+        self.row, self.length = row, length
 
 
 def numbers_of(column: pa.Array, dtype: np.dtype) -> np.ndarray:
-    """With NaN for null. Read from the buffers, as Arrow's own conversion imports pandas."""
+    """With NaN for null. Columns that need no conversion keep their own type."""
     if column.null_count or not (
         pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
     ):
         column = column.cast(pa.from_numpy_dtype(dtype), safe=False)
     values = _view(column)
-    if column.null_count:
-        bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
-        values = np.where(bits[column.offset : column.offset + len(column)], values, np.nan)
-    return values
+    if column.null_count and values.dtype.kind != "f":
+        raise pa.ArrowInvalid("it has nulls where its statistics say that there are none")
+    return np.where(validity(column), values, np.nan) if column.null_count else values
+
+
+def validity(column: pa.Array) -> np.ndarray:
+    """Whether each value is not null."""
+    if not column.null_count:
+        return np.ones(len(column), bool)
+    bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
+    return bits[column.offset : column.offset + len(column)].view(bool)
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    """With 0 for null."""
+    return np.nan_to_num(numbers_of(pc.list_value_length(lists), np.dtype(float))).astype(np.int64)
+
+
+def matrix_of(lists: pa.Array, values: np.ndarray, length: int) -> np.ndarray:
+    """A row for each list, made of their flattened `values`. A null or empty list is missing."""
+    lengths = lengths_of(lists)
+    present = lengths > 0
+    if len(wrong := np.flatnonzero(present & (lengths != length))):
+        raise WrongLength(int(wrong[0]), int(lengths[wrong[0]]))
+    if present.all():
+        return values.reshape(-1, length)
+    rows = np.full((len(lists), length), np.nan, np.result_type(values.dtype, np.float16))
+    rows[present] = values.reshape(-1, length)
+    return rows
+
+
+def split_vectors(texts: pa.Array) -> pa.Array:
+    """Texts such as "[0.1, 0.2]" or "[0.1 0.2]" as lists of texts. Empty ones become null."""
+    bare = pc.ascii_trim(texts, _BRACKETS + " \t\r\n")
+    bare = pc.if_else(pc.binary_length(bare).cast(pa.bool_()), bare, pa.nulls(len(bare), bare.type))
+    if pc.match_substring(bare, ",").true_count:
+        return pc.split_pattern(bare, ",")
+    return pc.ascii_split_whitespace(bare)
 
 
 def strings(texts: list[str]) -> pa.Array:
-    """`pa.array(texts)`, without its import of pandas."""
+    """`pa.array(texts)`."""
     encoded = list(map(str.encode, texts))
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = map(pa.py_buffer, (offsets, b"".join(encoded)))
     return pa.StringArray.from_buffers(len(texts), *buffers)
+
+
+def take(column: pa.Array, places: np.ndarray) -> pa.Array:
+    """`column.take(places)`."""
+    buffer = pa.py_buffer(np.ascontiguousarray(places, np.int64))
+    return column.take(pa.Array.from_buffers(pa.int64(), places.size, [None, buffer]))
 
 
 def stored_type(kind: pa.DataType) -> np.dtype:
@@ -50,40 +101,21 @@ def _view(column: pa.Array) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
-def side_by_side(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """Columns as rows. Many are transposed a band at a time, which the cache favours."""
-    if len(columns) <= _BAND:
-        return np.stack(columns, axis=1, dtype=dtype)
-    rows = np.empty((len(columns[0]), len(columns)), dtype)
-    for start in range(0, len(columns), _BAND):
-        rows[:, start : start + _BAND] = np.array(columns[start : start + _BAND], dtype).T
-    return rows
-
-
-def ids_of(column: pa.Array, origin: str) -> np.ndarray:
+def ids_of(texts: pa.Array, origin: str) -> np.ndarray:
     """Integers where nothing is lost by that, and otherwise the text as bytes."""
-    if pa.types.is_integer(column.type) and not column.null_count:
-        return _view(column).astype(np.uint64 if column.type == pa.uint64() else np.int64)
-    if pa.types.is_fixed_size_binary(column.type) or isinstance(column.type, pa.BaseExtensionType):
-        texts = [
-            item.hex() if isinstance(item, bytes) else str(item) for item in column.to_pylist()
-        ]
-        return np.array(texts, "S")
-    text = pc.ascii_trim_whitespace(column.cast(pa.string()))
+    texts = pc.ascii_trim_whitespace(texts)
     try:
-        text[:16].cast(pa.int64())  # a failing cast is slow, as it goes on to the end
-        numbers = text.cast(pa.int64())
-        if not text.null_count and numbers.cast(pa.string()).equals(text):
+        texts[:16].cast(pa.int64())  # a failing cast is slow, as it goes on to the end
+        numbers = texts.cast(pa.int64())
+        if numbers.cast(pa.string()).equals(texts):
             return _view(numbers).copy()
     except pa.ArrowInvalid:
         pass
-    if text.null_count:
-        text = text.fill_null("")
-    width = pc.max(pc.binary_length(text)).as_py() or 1
+    width = pc.max(pc.binary_length(texts)).as_py() or 1
     if width > _MAX_ID_BYTES:
         raise InputError(
             f"an identifier in {origin} is longer than the limit of {_MAX_ID_BYTES} bytes; "
             "leave its column out with --exclude"
         )
-    padded = pc.ascii_rpad(text, width, "\0")
+    padded = pc.ascii_rpad(texts, width, "\0")
     return np.frombuffer(padded.buffers()[2] or b"", f"S{width}", len(padded)).copy()

@@ -101,7 +101,7 @@ class Choice:
     about: Description
 
     def keeps_all(self, width: int) -> bool:
-        return np.array_equal(self.features, np.arange(width))
+        return len(self.features) == width and bool((self.features[1:] > self.features[:-1]).all())
 
 
 def is_identifier(name: str) -> bool:
@@ -121,12 +121,16 @@ def choose(schema: Schema, options: InputOptions, like: Description | None) -> C
     excluded = schema.find(options.exclude, "--exclude")
     excluded += schema.named(options.mask) if options.mask else []
     taken = [column for column in (weights, ids, *excluded) if column is not None]
-    features = np.delete(np.arange(schema.width), [*schema.kinds, *taken])
+    features = np.arange(schema.width)
+    if schema.kinds or taken:
+        features = np.delete(features, [*schema.kinds, *taken])
     if options.columns:
         features = _named_by_user(schema, options, excluded)
     elif like is not None:
         features = _as_in(like, schema, features)
     _check(schema, features, weights, like)
+    if ids is None and like is not None and "ids" in like.recipe:  # a column that counts the rows
+        ids = next((c for c in schema.named(like.recipe["ids"]) if c not in features), None)
     if ids is None:
         candidates = (column for column, kind in schema.kinds.items() if kind is Kind.IDENTIFIER)
         ids = min((c for c in candidates if c not in excluded and c not in features), default=None)

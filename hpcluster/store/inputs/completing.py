@@ -10,6 +10,7 @@ from hpcluster.core.monitor import Listener
 from hpcluster.core.parallel import Group
 from hpcluster.source import Description
 from hpcluster.store.inputs.checked import CheckedSource
+from hpcluster.store.inputs.converted.division import Interruptible
 from hpcluster.store.inputs.empty_columns import leave_out_columns
 from hpcluster.store.inputs.masks import attach_files, attach_other_mask, check_column_weights
 from hpcluster.store.inputs.options import InputOptions
@@ -23,6 +24,7 @@ def complete_source(
     group: Group,
     like: Description | None,
     listener: Listener | None,
+    interruptible: Interruptible,
 ) -> Iterator[CheckedSource]:
     """Collective. See `open_input`."""
     with ExitStack() as stack:
@@ -30,7 +32,7 @@ def complete_source(
         def open_checked(
             paths: list[Path], options: InputOptions, like: Description | None = None
         ) -> CheckedSource:
-            opening = shared_source(paths, options, group, like, listener)
+            opening = shared_source(paths, options, group, like, listener, interruptible)
             source = stack.enter_context(opening)
             handles = source.handles
             with group.together():
@@ -43,7 +45,9 @@ def complete_source(
         source = open_checked(paths, options, like)
         attach_other_mask(source, paths, options, group, open_checked)
         if like is None:  # otherwise its columns are taken
-            leave_out_columns(source, group, listener or Listener(), scan=not options.dry_run)
+            leave_out_columns(
+                source, group, listener or Listener(), interruptible, scan=not options.dry_run
+            )
         source.about.column_mask = None
         check_column_weights(source, options.column_weights)
         yield source

@@ -12,11 +12,18 @@ from hpcluster.core.parallel import Group
 from hpcluster.source import Source
 from hpcluster.store.inputs.checked import CheckedSource
 from hpcluster.store.inputs.columns import shortened
+from hpcluster.store.inputs.converted.division import Interruptible
 
 _STEP_BYTES = 1 << 24
 
 
-def leave_out_columns(source: CheckedSource, group: Group, listener: Listener, scan: bool) -> None:
+def leave_out_columns(
+    source: CheckedSource,
+    group: Group,
+    listener: Listener,
+    interruptible: Interruptible,
+    scan: bool,
+) -> None:
     """Collective. Without `scan`, no row is read, and only a mask leaves columns out."""
     masked = np.zeros(source.n_features, bool)
     if source.about.column_mask is not None:
@@ -25,7 +32,7 @@ def leave_out_columns(source: CheckedSource, group: Group, listener: Listener, s
             raise InputError(f"--mask leaves no column of {source.about.name}; it is 0 everywhere")
     empty = np.zeros_like(masked)
     if scan and source.inner.may_hold_nan:
-        empty = _always_missing(source, ~masked, group, listener)
+        empty = _always_missing(source, ~masked, group, listener, interruptible)
     if (masked | empty).all():
         empty[:] = False  # then every row is missing, which has a message of its own
     if not (masked | empty).any():
@@ -49,7 +56,11 @@ def leave_out_columns(source: CheckedSource, group: Group, listener: Listener, s
 
 
 def _always_missing(
-    source: Source, candidates: np.ndarray, group: Group, listener: Listener
+    source: Source,
+    candidates: np.ndarray,
+    group: Group,
+    listener: Listener,
+    interruptible: Interruptible,
 ) -> np.ndarray:
     """Collective. The ranks take turns at the rows until every candidate has shown a value."""
     empty = group.on_root(lambda: candidates & _all_missing(source, 0, 1)).astype(np.uint8)
@@ -60,7 +71,7 @@ def _always_missing(
         if not empty.any():
             break
         start = min(first + step * group.rank, source.n_samples)
-        with group.together():
+        with group.together(), interruptible():
             empty &= _all_missing(source, start, min(start + step, source.n_samples))
         group.min(empty)
         listener.advance("looking for empty columns", first, source.n_samples)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,12 +23,14 @@ def open_input(
     group: Group,
     like: Description | None = None,
     listener: Listener | None = None,
+    interruptible: Callable[[], AbstractContextManager] = nullcontext,
 ) -> AbstractContextManager[Source]:
     """Collective. The files and folders as one matrix, of which any rank can read any rows.
 
     `like` describes a training input, whose columns, vocabulary and markers of missing values
     this one must share. A converted copy, where one is needed, is gone when the context ends.
+    `interruptible` is put around long local work, which it may end with `Stopped`.
     """
     from hpcluster.store.inputs.completing import complete_source
 
-    return complete_source([Path(path) for path in paths], options, group, like, listener)
+    return complete_source(list(map(Path, paths)), options, group, like, listener, interruptible)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.extras import require
+from hpcluster.store.inputs import counters
+from hpcluster.store.inputs.columns import shortened
 from hpcluster.store.inputs.listing import reader_of
+from hpcluster.store.inputs.partitions import partition_values
 from hpcluster.store.inputs.parts import open_parts
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 from hpcluster.store.inputs.registry import READERS
@@ -22,14 +27,47 @@ def open_files(files: list[Path], request: Request) -> Opened:
     if not distinct:
         raise InputError(f"{request.name} is empty")
     _check(readers, distinct, request)
+    opened = _open(readers, distinct, request)
+    is_table = opened.about.recipe.get("named") or distinct[0].text
+    if is_table and not (request.options.columns or request.like):
+        opened = _without_counters(opened, partial(_open, readers, distinct), request)
+    _note_partitions(opened, files)
+    return opened
+
+
+def _open(readers: dict[Path, Reader | None], distinct: list[Reader], request: Request) -> Opened:
     if len(distinct) == 1 and distinct[0].open_together:
-        opened = distinct[0].open_together(files, request)
+        opened = distinct[0].open_together(list(readers), request)
     else:
         opened = open_series(readers, request)
-        opened = opened or open_parts(files, partial(_open_part, readers), request)
+        opened = opened or open_parts(list(readers), partial(_open_part, readers), request)
     if opened is None:
         raise InputError(f"{request.name} holds no rows of numbers")
     return opened
+
+
+def _without_counters(
+    opened: Opened, reopen: Callable[[Request], Opened], request: Request
+) -> Opened:
+    if not (found := counters.find_counters(opened)):
+        return opened
+    options = counters.without(found, request.options, opened.about.has_ids)
+    opened = reopen(replace(request, options=options))
+    if options.ids in found:
+        opened.about.recipe["ids"] = options.ids
+    opened.about.notes += [
+        f"column {label} only counts along the rows, so it is left out; name it in --columns to "
+        "cluster it"
+        for label in found
+    ]
+    return opened
+
+
+def _note_partitions(opened: Opened, files: list[Path]) -> None:
+    used = {name.casefold() for name in opened.about.columns or ()}
+    names = partition_values((opened.files or files)[0])
+    if left_out := [name for name in names if name.casefold() not in used]:
+        opened.about.notes.append(f"left out: {shortened(left_out)} (in the names of folders)")
 
 
 def _check(readers: dict[Path, Reader | None], distinct: list[Reader], request: Request) -> None:

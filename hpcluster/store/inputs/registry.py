@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hpcluster.store.inputs.formats import (
+    arff,
     delimited,
     documents,
     fits,
@@ -16,6 +17,7 @@ from hpcluster.store.inputs.formats import (
     tiff,
     unread,
     vecs,
+    word2vec,
     zarr,
 )
 from hpcluster.store.inputs.reader import Reader
@@ -32,7 +34,9 @@ READERS: list[Reader] = [
     images.READER,
     matrix_market.READER,
     documents.JSON_LINES,
+    arff.READER,
     svmlight.READER,
+    word2vec.READER,
     documents.WEIGHTED_TERMS,
     documents.PLAIN_TEXT,
     delimited.READER,

@@ -1,14 +1,12 @@
-"""Rank 0 opens an input, converts it if need be, and hands the result to every rank."""
+"""Rank 0 opens an input, the ranks convert it if need be, and each gets the source."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +14,11 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.core.parallel import Group
 from hpcluster.source import Description, Rows
-from hpcluster.store.inputs.converted.stream import Stream, no_room
-from hpcluster.store.inputs.converted.writer import write_hdf5
+from hpcluster.store.inputs.converted.copies import Copies
+from hpcluster.store.inputs.converted.division import Interruptible
+from hpcluster.store.inputs.converted.stream import Stream
 from hpcluster.store.inputs.direct.handles import Handles
-from hpcluster.store.inputs.direct.sources import Column, FileSource
+from hpcluster.store.inputs.direct.sources import Column, FileSource, JoinedSource
 from hpcluster.store.inputs.fingerprint import fingerprints
 from hpcluster.store.inputs.formats.hdf5 import hdf5_source
 from hpcluster.store.inputs.formats.npy import npy_values
@@ -27,16 +26,9 @@ from hpcluster.store.inputs.listing import list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Request
-from hpcluster.store.outputs.folders import shared_folder
-from hpcluster.store.outputs.output import create_temporary
 
 _INHERITED = ("na_values", "feature_axis")
-
-
-class _Shared(NamedTuple):
-    source: FileSource
-    handles: Handles
-    copy: Path | None
+_MOST_HELD_COPIES = 32  # `Handles` keeps only so many files open
 
 
 class _Unconverted(FileSource):
@@ -60,29 +52,51 @@ def shared_source(
     group: Group,
     like: Description | None,
     listener: Listener | None,
+    interruptible: Interruptible,
 ) -> Iterator[FileSource]:
     """Collective. See `open_input`."""
     one_node = len(group.gather_on_node(None)) == group.size
     # Other nodes cannot see this one's temporary folder, but usually share the current one.
     scratch = Path(options.scratch or (tempfile.gettempdir() if one_node else ".")).absolute()
-    with ExitStack() as cleanup, ExitStack() as copies:
-        new_copy = partial(_temporary_file, shared_folder(group, scratch, Path()), scratch, copies)
+    copies = Copies(scratch, group, listener or Listener(), interruptible)
+    with ExitStack() as cleanup, copies.removal:
         own = cleanup.enter_context(closing(Handles(options.cache_bytes)))
-        source, handles, copy = group.on_root(
-            lambda: _prepare(paths, options, like, own, scratch, new_copy, listener or Listener()),
-            patient=True,
-        )
+        opened = weights = None
+        with group.together(patient=True):
+            if group.rank == 0:
+                with interruptible():
+                    opened, weights = _open(paths, options, like, own, scratch)
+        stream = opened if isinstance(opened, Stream) else None
+        converted = []
+        if group.broadcast(stream is not None):
+            try:
+                converted = copies.convert(stream)
+            except InputError:
+                group.on_root(own.version.check)  # a change is the cause of whatever went wrong
+                raise
+            group.on_root(own.version.check)
+
+        def finish() -> tuple[FileSource, Handles]:
+            weighted = bool(options.weights) and not weights
+            source = _read_back(converted, stream, weighted, own) if stream else opened
+            assert isinstance(source, FileSource)
+            if weights is not None:
+                source.set_weights(weights, options.weights)
+            return source, own
+
+        source, handles = group.on_root(finish)
         cleanup.callback(handles.close)
+        held = one_node and len(converted) <= _MOST_HELD_COPIES
         with group.together():
-            if not (path := copy or source.files[0]).exists():
-                remedy = "name a folder with --scratch" if copy else "put it in a folder"
+            if not converted and not source.files[0].exists():
                 raise InputError(
-                    f"rank {group.rank} cannot see {path}; {remedy} that all nodes share"
+                    f"rank {group.rank} cannot see {source.files[0]}; put it in a folder that all "
+                    "nodes share"
                 )
-            if copy is not None:
+            for copy in converted if held else ():
                 handles.descriptor(copy), handles.file(copy)
-        if one_node:
-            copies.close()  # all hold it open, so not even a killed job leaves it behind
+        if held:
+            copies.removal.close()  # all hold them open, so not even a killed job leaves them
         source.handles = handles
         yield source
 
@@ -139,46 +153,30 @@ def _weights_file(name: str | None, handles: Handles) -> Column | None:
     return Column(npy_values(Path(name), handles))
 
 
-def _prepare(
+def _open(
     paths: list[Path],
     options: InputOptions,
     like: Description | None,
     handles: Handles,
     scratch: Path,
-    new_copy: Callable[[], Path],
-    listener: Listener,
-) -> _Shared:
+) -> tuple[Opened, Column | None]:
     if options.scratch and not scratch.is_dir():
         raise InputError(f"--scratch {options.scratch} is not a folder")
-    source, weights = open_described(paths, options, like, handles, scratch)
-    copy = None
-    if isinstance(source, Stream) and options.dry_run and not source.sparse:
-        return _Shared(_Unconverted(source, bool(options.weights)), handles, None)
-    if isinstance(source, Stream):
-        copy = new_copy()
-        with handles.version.guarding():
-            write_hdf5(source, copy, listener)
-        source = _read_back(copy, source, bool(options.weights) and not weights, handles)
-    if weights is not None:
-        source.set_weights(weights, options.weights)
-    return _Shared(source, handles, copy)
+    opened, weights = open_described(paths, options, like, handles, scratch)
+    if isinstance(opened, Stream) and options.dry_run and not opened.sparse:
+        return _Unconverted(opened, bool(options.weights)), None
+    return opened, weights
 
 
-def _temporary_file(folder: Path | None, scratch: Path, cleanup: ExitStack) -> Path:
-    if folder is None:
-        raise InputError(
-            f"every rank must read the converted input, but some see neither {scratch} nor the "
-            "current folder; name a folder that all nodes share with --scratch"
-        )
-    try:
-        return create_temporary(folder, ".hpcluster-input.", cleanup)
-    except OSError as error:
-        raise no_room(folder, error.strerror) from error
-
-
-def _read_back(copy: Path, stream: Stream, weighted: bool, handles: Handles) -> FileSource:
+def _read_back(copies: list[Path], stream: Stream, weighted: bool, handles: Handles) -> FileSource:
     options = InputOptions(dataset="/data", weights="/weights" if weighted else None)
-    source = hdf5_source(copy, options, None, handles)
-    assert source is not None  # the writer refuses an input without rows
-    source.about, source.files = stream.about, stream.files
+    parts = []
+    for copy in copies:
+        part = hdf5_source(copy, options, None, handles)
+        assert part is not None  # a copy without rows is not listed
+        part.about, part.files = stream.about, []  # no later change of the input alters a copy
+        part.ids = part.ids if stream.about.has_ids else None
+        parts.append(part)
+    source = JoinedSource(parts, stream.about)
+    source.files, source.chunk_rows = stream.files, parts[0].chunk_rows
     return source

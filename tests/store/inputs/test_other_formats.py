@@ -1,17 +1,13 @@
-"""Parquet, images, svmlight and documents."""
+"""Images, svmlight and documents."""
 
 import json
-from decimal import Decimal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-NAN = np.nan
 TEXTS = [
     "The cat sat on the mat; the cat purred.",
     "A dog and a CAT met at the café",
@@ -19,62 +15,6 @@ TEXTS = [
     "",
     "mat 2024 unique",
 ]
-
-
-@pytest.fixture
-def parquet(tmp_path):
-    def parquet(**columns):
-        pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2)
-        return tmp_path / "a.parquet"
-
-    return parquet
-
-
-def test_parquet_columns(read, refusal, parquet):
-    path = parquet(
-        __index_level_0__=["a", None, "ç"],
-        x=pa.array([1, None, 3], pa.int8()),
-        price=[Decimal("1.50"), Decimal("2.25"), None],
-        kind=pa.array(["u", "v", "u"]).dictionary_encode(),
-        flag=[True, False, True],
-        when=pa.array([0, 1, 2], pa.timestamp("s")),
-    )
-    found = read(path)
-    assert_array_equal(found.rows, [[1, 1.5], [NAN, 2.25], [3, NAN]])
-    assert (found.columns, found.ids) == (["x", "price"], ["a", "", "ç"])
-    assert read(path, columns="flag", weights="x").rows.ravel().tolist() == [1, 0, 1]
-    assert np.isnan(read(path, na_values="3").rows[2, 0])
-    assert "not numeric" in refusal(path, columns="when")
-    path.write_bytes(path.read_bytes()[:-20])
-    assert "cut short" in refusal(path)
-
-
-@pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.large_list(pa.uint8())])
-def test_parquet_embeddings(read, parquet, kind):
-    vectors = pa.array([None, [1, 2], [3, None], [5, 6]], kind)
-    path = parquet(id=[4, 5, 6, 7], label=[0, 1, 0, 1], vector=vectors)
-    found = read(path)
-    assert_array_equal(found.rows, [[NAN, NAN], [1, 2], [3, NAN], [5, 6]])
-    assert (found.dtype, found.ids) == (np.float32, [4, 5, 6, 7])
-    assert read(path, columns="vector,label").rows[-1].tolist() == [5, 6, 1]
-
-
-def test_wide_parquet_is_read_in_bands(read, parquet, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.inputs.formats.parquet.file._BAND_COLUMNS", 3)
-    monkeypatch.setattr("hpcluster.store.inputs.formats.parquet.file._WHOLE_GROUP_BYTES", 0)
-    rows = np.arange(40.0).reshape(5, 8)
-    found = read(
-        parquet(id=list("abcde"), **dict(zip("stuvwxyz", rows.T, strict=True))), weights="z"
-    )
-    assert_array_equal(np.c_[found.rows, found.weights], rows)
-    assert found.ids == list("abcde")
-
-
-def test_parquet_lists_that_are_no_matrix(read, refusal, parquet):
-    assert "row 2" in refusal(parquet(vector=[[1, 2], [3, 4], [5]]))
-    path = parquet(a=pa.array([[1, 2]], pa.list_(pa.float64(), 2)), b=[[3.0]])
-    assert "(a, b)" in refusal(path)
-    assert read(path, columns="a").rows.tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "1", "I;16"])

@@ -39,7 +39,7 @@ def test_formats(read, shared_data, case):
 @pytest.mark.parametrize(
     ("name", "how"),
     [
-        ("uci/glass.data", {"delimiter": ","}),
+        ("uci/glass.data", {"delimiter": ",", "usecols": range(1, 11)}),  # column 0 counts the rows
         ("uci/abalone.data", {"delimiter": ",", "usecols": range(1, 9)}),
         ("uci/Aggregation.txt", {}),
         ("battery/sipu/s1.data.gz", {}),

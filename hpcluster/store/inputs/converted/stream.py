@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import pickle
-import tempfile
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import usable_cores
+from hpcluster.core.threads import pool
+from hpcluster.shard.memory.disk import ScratchFile
 from hpcluster.source import Description, Rows, Source
 
 T = TypeVar("T")
@@ -31,6 +33,29 @@ class Batch(NamedTuple):
     ids: np.ndarray | None = None  # integers, or UTF-8 as NumPy bytes
 
 
+class Share(Protocol):
+    """A run of an input's rows. A fault in them ends `batches`, and is told in `report`."""
+
+    failed: bool
+    report: Any  # it can be pickled
+
+    def batches(self) -> Iterator[Batch]: ...
+
+
+class Divisible(Protocol):
+    """An input of which several ranks can each read a share. It can be pickled."""
+
+    n_bytes: int
+
+    def share(self, number: int, n_shares: int, n_threads: int) -> Share: ...
+
+    def conclude(self, reports: list[Any], about: Description) -> bool:
+        """Raise the first fault, or else add to `about` what the shares have found.
+
+        False if they turned out not to begin where rows do, so that one rank must read it all.
+        """
+
+
 @dataclass
 class Stream:
     """`batches` can be read once, and may add notes and parts to `about` as it goes."""
@@ -43,6 +68,7 @@ class Stream:
     n_samples: int | None = None  # where it is known beforehand
     estimate: int = 0  # of the rows where it is not, for showing progress
     files: list[Path] = field(default_factory=list)
+    divisible: Divisible | None = None  # the same rows, for all ranks to convert
 
 
 def no_room(folder: Path, cause: object) -> InputError:
@@ -53,54 +79,55 @@ def no_room(folder: Path, cause: object) -> InputError:
 
 
 class Spool:
-    """Items set aside in a nameless file, for a second pass."""
+    """Items set aside in a scratch file, for a second pass."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.SpooledTemporaryFile(BATCH_BYTES, dir=str(folder))  # noqa: SIM115
-        self._offsets: list[int] = []
-        self._folder = folder
+        self._file = ScratchFile(folder)
+        self._places: list[tuple[int, int]] = []
+        weakref.finalize(self, self._file.close)
 
     def add(self, item: Any) -> int:
-        try:
-            self._offsets.append(self._file.seek(0, 2))
-            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
-            self._file.flush()
-        except OSError as error:
-            raise no_room(self._folder, error.strerror) from error
-        return len(self._offsets) - 1
+        data = memoryview(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+        offset = self._file.allocate(len(data))
+        self._file.write(offset, data)
+        self._places.append((offset, len(data)))
+        return len(self._places) - 1
 
     def __getitem__(self, index: int) -> Any:
-        self._file.seek(self._offsets[index])
-        return pickle.load(self._file)
+        return pickle.loads(self._file.read(*self._places[index]).data)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self._offsets)))
-
-    def __del__(self) -> None:
-        with suppress(OSError):  # it would flush again what a full disk refused
-            self._file.close()
+        return (self[index] for index in range(len(self._places)))
 
 
-def in_threads(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map` on the usable cores, in order, and only a few items ahead."""
-    n_threads = min(len(usable_cores()), _MAX_THREADS)
-    with ThreadPoolExecutor(n_threads) as pool:
-        pending: deque[Future[U]] = deque()
+def in_threads(work: Callable[[T], U], items: Iterable[T], n_threads: int = 0) -> Iterator[U]:
+    """`map`, in order and only a few items ahead. By default it takes all the usable cores."""
+    n_threads = min(n_threads or len(usable_cores()), _MAX_THREADS)
+    if n_threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[U]] = deque()
+    try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool(n_threads, "convert").submit(work, item))
             if len(pending) > n_threads + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
 
 
 def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """The next batch is made while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
+    make = partial(pool(1, "next batch").submit, next, batches, None)
+    coming = make()
+    try:
         while (batch := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
+            coming = make()
             yield batch
+    finally:
+        wait([coming])
 
 
 def encode_ids(ids: np.ndarray | list[str] | None) -> np.ndarray | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,16 +66,25 @@ def write_hdf5(stream: Stream, target: Path, listener: Listener, lasting: bool =
 
     A `lasting` file goes to the disk as it grows, where a temporary one stays in the page cache.
     """
+    n_samples = 0
+    for n_samples in writing(stream, target, lasting):
+        listener.advance("converting", n_samples, stream.n_samples or stream.estimate)
+    if n_samples == 0:
+        raise InputError(f"{stream.about.name} holds no rows")
+    return n_samples
+
+
+def writing(stream: Stream, target: Path, lasting: bool = False) -> Generator[int, None, None]:
+    """`write_hdf5` in short steps, after each of which it gives the number of rows so far."""
     stream = replace(stream, batches=read_ahead(stream.batches))
     try:
         with writing_hdf5(target) as file, target.open("rb") as raw:
             if lasting and hasattr(os, "posix_fadvise"):
                 stream = replace(stream, batches=_flushing(stream.batches, raw.fileno()))
-            n_samples = _write_batches(stream, file, Spool(target.parent), listener)
+            yield from _write_batches(stream, file, Spool(target.parent))
             _write_description(stream.about, file)
     except (OSError, RuntimeError) as error:  # h5py raises the second when closing
         raise no_room(target.parent, system_cause(error) or error) from error
-    return n_samples
 
 
 def _flushing(batches: Iterator[Batch], descriptor: int) -> Iterator[Batch]:
@@ -85,7 +94,7 @@ def _flushing(batches: Iterator[Batch], descriptor: int) -> Iterator[Batch]:
         os.posix_fadvise(descriptor, _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _write_batches(stream: Stream, file: h5py.File, ids: Spool, listener: Listener) -> int:
+def _write_batches(stream: Stream, file: h5py.File, ids: Spool) -> Iterator[int]:
     if stream.sparse:
         group = file.create_group("data")
         data = _Appender(group, "data", stream.dtype, None)
@@ -108,19 +117,17 @@ def _write_batches(stream: Stream, file: h5py.File, ids: Spool, listener: Listen
             ids.add(batch.ids)  # their type is known only at the end
             id_types.add(batch.ids.dtype)
         n_samples += rows.shape[0]
-        listener.advance("converting", n_samples, stream.n_samples or stream.estimate)
-    if n_samples == 0:
-        raise InputError(f"{stream.about.name} holds no rows")
+        yield n_samples
     if stream.sparse:
         data.finish()
         indices.finish()
         group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0"})
         group.attrs["shape"] = (n_samples, stream.n_features)
-    if id_types:
+    if id_types and stream.about.has_ids:
         writer = _Appender(file, "ids", _common_type(id_types), n_samples)
         for piece in ids:
             writer.append(piece)
-    return n_samples
+            yield n_samples
 
 
 def _common_type(types: set[np.dtype]) -> np.dtype:

@@ -18,7 +18,7 @@ from hpcluster.store.inputs.options import InputOptions
 _MOST_BLANK_VALUES = 1 << 24
 
 
-class _Codebook(NamedTuple):
+class StoredCodebook(NamedTuple):
     """All that decides which number each stored pattern of bits stands for."""
 
     stored: np.dtype
@@ -66,7 +66,7 @@ class DenseSource(FileSource):
         self.may_hold_nan |= bool(self._markers)
         narrow = first.stored.itemsize < min(self.dtype.itemsize, 4) and not first.gapped
         if narrow and len(self._picks) == 1 and first.member is None:
-            self.codebook = _Codebook(first.stored, first.coding, self._markers, self.dtype)
+            self.codebook = StoredCodebook(first.stored, first.coding, self._markers, self.dtype)
         if len(first.view.row_shape) > 1:
             self.about.image_shape = first.view.row_shape
 

@@ -20,6 +20,8 @@ from hpcluster.store.inputs.parts import parts_of
 from hpcluster.store.inputs.reader import Reader, Request
 from hpcluster.store.inputs.text import open_text
 
+_FREE_WIDTH = 1 << 22
+_COLUMNS_PER_ENTRY = 256  # beyond that; hashed features leave most columns unused
 _LINE = re.compile(r"(?:[-+.,\deE]+)?(?:\s+qid:\S+)?(?:\s+\d+:[-+.\w]+)+\s*(?:#.*)?")
 
 
@@ -29,10 +31,11 @@ def _open(files: list[Path], request: Request) -> Stream:
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
     spool, lowest, highest = Spool(request.scratch), sys.maxsize, -1
-    counts = [0] * len(files)
+    counts, n_entries = [0] * len(files), 0
     for number, path in enumerate(files):
         for rows in _parse(path, options):
             spool.add(rows)
+            n_entries += len(rows.data)
             counts[number] += rows.shape[0]
             lowest = int(rows.indices.min(initial=min(lowest, 1)))
             highest = int(rows.indices.max(initial=highest))
@@ -40,6 +43,12 @@ def _open(files: list[Path], request: Request) -> Stream:
     first = min(recipe.get("first_index", 1), lowest)
     # Sparse rows need not mention the last columns.
     width = max(highest + 1 - first, recipe.get("n_columns", 0))
+    if width > max(_FREE_WIDTH, _COLUMNS_PER_ENTRY * n_entries, recipe.get("n_columns", 0)):
+        raise InputError(
+            f"{name} has the index {highest:,} but only {n_entries:,} entries, which is over the "
+            "limit, since every centre holds a value for each index; number the columns that "
+            "are in use from 1"
+        )
     if first < recipe.get("first_index", 0):
         raise InputError(f"{name} has the index 0, but the training input counted from 1")
     choice = choose(Schema(name, width), options, like)

@@ -7,15 +7,17 @@ from pathlib import Path
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 
 
-def _open(path: Path, request: Request) -> Opened | None:
-    from hpcluster.store.inputs.formats.delimited.blocks import table_stream
+def _open(files: list[Path], request: Request) -> Opened | None:
+    from hpcluster.store.inputs.formats.delimited.structure import find_structure
+    from hpcluster.store.inputs.formats.delimited.tables import open_tables
 
-    return table_stream(path, request.options, request.like)
+    return open_tables(files, request, find_structure)
 
 
 READER = Reader(
     name="a table",
-    open=_open,
+    open=lambda path, request: _open([path], request),
+    open_together=_open,
     endings=(".csv", ".tsv", ".tab", ".data", ".dat"),
     text=True,
     modules=("pyarrow",),

@@ -7,11 +7,48 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NoReturn
 
 from hpcluster.core.errors import InputError
 from hpcluster.store.inputs.columns import is_identifier
 from hpcluster.store.inputs.formats.delimited.cells import counts_up, is_number, is_numeric
-from hpcluster.store.inputs.formats.delimited.dialect import WHITESPACE, Record, is_comment
+from hpcluster.store.inputs.formats.delimited.dialect import (
+    COMMENT_MARKS,
+    WHITESPACE,
+    Record,
+    is_marked,
+)
+
+_NAMES_FOLLOW = re.compile(r"[#%]+!?\s*(?:FIELDS|(?i:fields|columns|variables)\s*[:=])\s*")
+_YEAR = re.compile("(19|20)[0-9][0-9]")
+_MIN_AXIS_LENGTH = 5
+_RARE = 0.1
+
+
+@dataclass
+class Comments:
+    """Tells comments from rows whose label starts with the same mark, such as a hashtag."""
+
+    delimiter: str
+    width: int
+    numeric: list[int]
+    missing: set[str]
+
+    @property
+    def may_look_like_rows(self) -> bool:
+        """Where rows start with a number, "#1 2" is one that has been commented out."""
+        return self.delimiter == WHITESPACE and self.numeric[:1] == [0]
+
+    def include(self, record: Record) -> bool:
+        cells = record.cells
+        if not is_marked(record, self.delimiter):
+            # Prose with a comma in it.
+            return len(cells) != self.width and cells[0].startswith(("# ", "% "))
+        if self.delimiter != WHITESPACE or self.may_look_like_rows or len(cells) != self.width:
+            return True
+        values = [cells[column] for column in self.numeric if cells[column] not in self.missing]
+        return not (values and all(map(is_number, values)))
 
 
 class Top:
@@ -20,11 +57,23 @@ class Top:
     def __init__(self, origin: str, records: list[Record], delimiter: str, missing: set[str]):
         self._origin, self._records, self._delimiter = origin, records, delimiter
         self._missing = missing
-        self.rows = [record for record in records if not is_comment(record, delimiter)]
-        bulk = [record for record in self.rows if any(map(is_number, record.cells))] or self.rows
+        self.notes: list[str] = []
+        plain = [record for record in records if not is_marked(record, delimiter)]
+        bulk = [record for record in plain if any(map(is_number, record.cells))]
+        if not bulk and delimiter == WHITESPACE:  # every label may start with a comment's mark
+            bulk = [r for r in records if r.cells[0][1:] and any(map(is_number, r.cells[1:]))]
+        bulk = bulk or plain
         bulk = bulk[len(bulk) // 2 :]
         self._width = usual(len(record.cells) for record in bulk) if bulk else 0
         self._numeric = [c for c in range(self._width) if is_numeric(self.present(bulk, c))]
+        self.comments = Comments(delimiter, self._width, self._numeric, missing)
+        self.rows = [record for record in records if not self.comments.include(record)]
+        while (
+            self.rows
+            and self.rows[0].cells[0] in COMMENT_MARKS
+            and is_marked(self.rows[0], delimiter)
+        ):
+            del self.rows[0]  # above the data, "# 10 3" is a comment whatever it looks like
 
     def present(self, records: list[Record], column: int) -> list[str]:
         found = (record.cells[column] for record in records if column < len(record.cells))
@@ -43,6 +92,10 @@ class Top:
             return self.rows[0], self.rows[1:]
         first = next((index for index, row in enumerate(self.rows) if self._is_data(row)), 0)
         if asked is None and first + 1 < len(self.rows) and self._has_numbers_for_names(first):
+            self.notes.append(
+                f"the numbers in line {self.rows[first].line + 1} of {self._origin} are taken as "
+                "the names of its columns; if they are data, say --header none"
+            )
             return self.rows[first], self.rows[first + 1 :]
         headers = [
             index
@@ -105,32 +158,55 @@ class Top:
         row, below = self.rows[first].cells, self.rows[first + 1 :]
         if first and self._is_header(self.rows[first - 1]):
             return False
-        if row[0] and is_identifier(row[0]):
-            return True
         numbers = [cell for cell in row if is_number(cell)]
+        others = [self._in_numeric(record) for record in below[:100]]
+        if row[0] and is_identifier(row[0]):  # "id,400,410", unless ID is Idaho
+            return all(map(str.isdecimal, numbers)) or _is_axis(numbers) or self._ask(first)
         from_zero = numbers[:1] == ["0"] and counts_up(numbers)
         if from_zero and row[0] == "" and all(record.cells[0] for record in below):
             return True
         if len(numbers) < 2 or self._delimiter == WHITESPACE:
             return False
-        others = [self._in_numeric(record) for record in below[:100]]
         if any(_is_axis(found) for found in others):
             return False
-        if from_zero and not any(cell.isdecimal() for found in others for cell in found):
-            return True
-        return _is_axis(numbers) and (from_zero or _are_years(numbers) or not is_number(row[0]))
+        values = [cell for found in others for cell in found]
+        if from_zero:
+            return _is_axis(numbers) or not any(map(str.isdecimal, values))
+        labelled = not is_number(row[0])
+        if not _are_years(numbers):
+            return labelled and _is_axis(numbers)
+        share = sum(bool(_YEAR.fullmatch(cell)) for cell in values) / len(values)
+        if share >= 1 / 2:
+            return False
+        return (share < _RARE and (labelled or len(numbers) >= _MIN_AXIS_LENGTH)) or self._ask(
+            first
+        )
+
+    def _ask(self, first: int) -> NoReturn:
+        line = self.rows[first].line + 1
+        raise InputError(
+            f"line {line} of {self._origin} may be the names of the columns, or a row of data; "
+            f"say --header {line} or --header none"
+        )
 
     def _commented_header(self, first: Record) -> Record | None:
-        """NumPy's savetxt writes the names as a comment."""
-        above = [record for record in self._records if record.end == first.line]
-        if not above or not above[0].cells[0].startswith(("#", "%")):
-            return None
-        names = [above[0].cells[0].lstrip("#% "), *above[0].cells[1:]]
-        names = names if names[0] else names[1:]
-        if len(names) != self._width or any(is_number(name) or ":" in name for name in names):
-            return None
-        above[0].cells[:] = names
-        return above[0]
+        """NumPy writes the names as the last comment, and PLUMED as "#! FIELDS time x y"."""
+        above = (record for record in reversed(self._records) if record.line < first.line)
+        for record in above:
+            announced = _NAMES_FOLLOW.match(" ".join(record.cells))
+            if announced or (record.end == first.line and record.cells[0].startswith(("#", "%"))):
+                names = self._without_mark(record.cells)
+                prose = not announced and any(is_number(name) or ":" in name for name in names)
+                if len(names) == self._width and not prose:
+                    record.cells[:] = names
+                    return record
+        return None
+
+    def _without_mark(self, cells: list[str]) -> list[str]:
+        if self._delimiter == WHITESPACE and (announced := _NAMES_FOLLOW.match(" ".join(cells))):
+            return " ".join(cells)[announced.end() :].split()
+        first = _NAMES_FOLLOW.sub("", cells[0]).lstrip("#% ")
+        return [first, *cells[1:]] if first else cells[1:]
 
     def _check_two_halves(self, first: int) -> None:
         """One column of numbers with decimal commas looks like two under a title."""
@@ -147,7 +223,9 @@ class Top:
         )
 
     def names(self, header: Record, body: list[Record], n_fields: int) -> list[str]:
-        names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in header.cells]
+        announced = _NAMES_FOLLOW.match(" ".join(header.cells))
+        cells = self._without_mark(header.cells) if announced else header.cells
+        names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in cells] or [""]
         if self._delimiter == WHITESPACE and n_fields == 1:
             names = [" ".join(names)]
         names[0] = names[0].removeprefix("\ufeff").removeprefix("# ")
@@ -178,13 +256,15 @@ def n_filled(row: list[str]) -> int:
 
 
 def _are_years(values: list[str]) -> bool:
-    years = all(re.fullmatch("(19|20)[0-9][0-9]", value) for value in values)
+    years = all(map(_YEAR.fullmatch, values))
     return years and values == sorted(set(values))
 
 
 def _is_axis(values: list[str]) -> bool:
     """Rising years, or five or more numbers that rise in even steps."""
-    if len(values) < 5 or not all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) for value in values):
+    if len(values) < _MIN_AXIS_LENGTH or not all(
+        re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) for value in values
+    ):
         return _are_years(values)
     steps = {round(float(high) - float(low), 9) for low, high in itertools.pairwise(values)}
     return _are_years(values) or (len(steps) == 1 and min(steps) > 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,18 +18,20 @@ from hpcluster.store.inputs.formats.delimited.cells import (
     is_numeric,
 )
 from hpcluster.store.inputs.formats.delimited.dialect import (
-    COMMENT_MARKS,
+    Record,
     find_delimiter,
+    may_be_row,
     records_of,
 )
-from hpcluster.store.inputs.formats.delimited.header import Top, n_filled, usual
+from hpcluster.store.inputs.formats.delimited.header import Comments, Top, n_filled, usual
 from hpcluster.store.inputs.options import InputOptions
-from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, encoding_of, open_text
+from hpcluster.store.inputs.text import encoding_of, open_text
+from hpcluster.store.inputs.vectors import common_length
 
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 17
 _MIN_SAMPLE_LINES = 12
-_MAX_LINE = 1 << 26
+MAX_LINE_BYTES = 1 << 26
 
 
 @dataclass
@@ -37,11 +40,17 @@ class Structure:
     delimiter: str
     n_skipped: int  # the lines above the data
     n_fields: int  # in a usual line, with any empty ones at its end
-    schema: Schema
-    columns: list[list[str]]  # the first cells of each column, without the missing ones
-    unsure: list[int]  # columns that the first lines leave out, but that may hold numbers later
+    schema: Schema  # a column for each field
+    columns: list[list[str]]  # the first cells of each field, without the missing ones
+    comments: Comments | None  # None for a format that has neither comments nor quotes
+    unsure: list[int] = field(default_factory=list)  # left out, but may hold numbers later
+    vectors: dict[int, int] = field(default_factory=dict)  # the fields that spell them: how long
     notes: list[str] = field(default_factory=list)
-    estimate: int = 0  # of the rows, unless the file is compressed
+    n_titles: int = 0  # the lines above the data that are neither blank nor the header
+    row_bytes: float = 1.0  # on average
+    n_sampled_bytes: int = 0  # at most
+    multiline: bool = False  # whether cells hold line breaks
+    n_rows: int | None = None  # where the file states it
 
     def has_symbols(self, column: int) -> bool:
         """Whether the column's numbers carry a currency or per cent sign."""
@@ -95,7 +104,9 @@ def find_structure(path: Path, options: InputOptions) -> Structure | None:
     ]
     if not complete and len(records) > 2 and records[-1].end - records[-1].line > 1:
         records.pop()  # it may be cut inside quotes
-    sample = Top(str(path), records, delimiter, set(cells.missing_spellings(options.na_values)))
+    missing = set(cells.missing_spellings(options.na_values))
+    vectors = _hide_vectors(records, missing | {"[]", "{}"})
+    sample = Top(str(path), records, delimiter, missing)
     if not sample.rows:
         return None
     header, body = sample.split(options.header)
@@ -111,25 +122,41 @@ def find_structure(path: Path, options: InputOptions) -> Structure | None:
     schema = Schema(str(path), width, names and [*names, *[""] * width][:width])
     for column, values in enumerate(columns):
         name = schema.names[column] if schema.names else None
-        if kind := _kind(name, values, column):
+        if kind := Kind.TEXT if column in vectors else _kind(name, values, column):
             schema.kinds[column] = kind
-    vague = (c for c in schema.kinds if not re.search(r"\w", "".join(columns[c])))
-    structure = Structure(encoding, delimiter, body[0].line, n_fields, schema, columns, [])
-    structure.unsure = (
-        [] if complete else [c for c in vague if schema.kinds[c] is not Kind.IDENTIFIER]
+    structure = Structure(
+        encoding, delimiter, body[0].line, n_fields, schema, columns, sample.comments
     )
-    if path.suffix.lower() not in COMPRESSED_SUFFIXES:
-        structure.estimate = (
-            path.stat().st_size * len(body) // len("".join(lines).encode(encoding, "replace"))
-        )
-    if skipped := [r.line + 1 for r in records if r.line < body[0].line and r is not header]:
-        span = f"line {skipped[0]}" if len(skipped) == 1 else f"{len(skipped)} lines"
-        structure.notes.append(f"skipped {span} above the data of {path}")
+    if not complete:
+        vague = (c for c in schema.kinds if not re.search(r"\w", "".join(columns[c])))
+        structure.unsure = [c for c in vague if schema.kinds[c] is not Kind.IDENTIFIER]
+    structure.vectors = {column: length for column, length in vectors.items() if column < width}
+    structure.n_sampled_bytes = len("".join(lines).encode()) + len(lines)
+    structure.row_bytes = len("".join(lines[body[0].line :])) / len(body)
+    structure.multiline = any(record.end - record.line > 1 for record in body)
+    structure.n_titles = sum(r.line < body[0].line and r is not header for r in records)
+    structure.notes = sample.notes
     if header is None:
         structure.notes.append(f"{path} has no header, so its columns are numbered from 0")
-        if len(body) > 9 and not options.columns and not options.exclude and counts_up(columns[0]):
-            structure.notes.append("column 0 only counts the rows; leave it out with --exclude 0")
+    if codecs.lookup(encoding).name[:3] != "utf" and not options.encoding:
+        structure.notes.append(f"{path} is read as {encoding}; --encoding names another")
     return structure
+
+
+def _hide_vectors(records: list[Record], missing: set[str]) -> dict[int, int]:
+    """The lengths of the columns of vectors. Their cells become numbers, which show where the
+    header ends.
+    """
+    lengths, lower = {}, records[len(records) // 2 :]
+    opening = {c for r in lower for c, cell in enumerate(r.cells) if cell.startswith(("[", "{"))}
+    for column in opening:
+        found = (record.cells[column] for record in lower if column < len(record.cells))
+        if length := common_length(cell for cell in found if cell not in missing):
+            lengths[column] = length
+            for record in records:
+                if "".join(record.cells[column : column + 1]).startswith(("[", "{")):
+                    record.cells[column] = "0.5"
+    return lengths
 
 
 def _first_lines(path: Path, encoding: str, options: InputOptions) -> tuple[list[str], bool]:
@@ -138,11 +165,11 @@ def _first_lines(path: Path, encoding: str, options: InputOptions) -> tuple[list
     above = int(options.header) if options.header and options.header != "none" else 0
     n_rows = size = 0
     with open_text(path, encoding) as file:
-        while line := file.readline(_MAX_LINE):
-            if len(line) == _MAX_LINE:
+        while line := file.readline(MAX_LINE_BYTES):
+            if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"line {len(lines) + 1} of {path} is over the limit of 64 MB")
             lines.append(line)
-            if len(lines) > above and not line.startswith(COMMENT_MARKS) and line.strip():
+            if len(lines) > above and may_be_row(line):
                 n_rows, size = n_rows + 1, size + len(line)
             if n_rows >= _SAMPLE_LINES or (
                 size > _SAMPLE_CHARACTERS and n_rows >= _MIN_SAMPLE_LINES

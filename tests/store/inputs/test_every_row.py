@@ -1,0 +1,177 @@
+"""A text table's rows and identifiers are read, counted aloud or asked about, but never lost."""
+
+import gzip
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from xopen import xopen
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_an_encoding_that_shows_late_is_asked_for(read, refusal, write, ending):
+    names = ["n" * 200 + str(number) for number in range(700)] + ["Müller", "Möller"]
+    line = "{},1\n" if ending == "csv" else '{{"id": "{}", "text": "cat"}}\n'
+    text = "id,x\n" * (ending == "csv") + "".join(map(line.format, names))
+    path = write(f"a.{ending}", text.encode("cp1252"))
+    assert "--encoding" in refusal(path) and r"M\xfcller" in refusal(path)
+    assert read(path, encoding="cp1252").ids == names
+
+
+@pytest.mark.parametrize("gap", [",\n", "\n", "# a pause\n", "# wait, then go on, slowly\n"])
+def test_lines_without_a_row_are_counted(read, write, gap):
+    found = read(write("a.csv", "x,y\n" + ("1.5,2\n" * 5 + gap) * 30 + "3,4\n\n\n"))
+    assert len(found.rows) == 151
+    assert "skipped 30 empty or comment lines, from line 7 of" in found.notes
+    assert "skipped" not in read(write("a.csv", "x,y\n1.5,2\n3,4\n\n\n")).notes
+
+
+@pytest.mark.parametrize("mark", " ,\t;")
+@pytest.mark.parametrize(
+    "labels", [["#a", "b", "#c", "%d", "#"], ["#1001", "#1002", "#1003"], ["a", "#1", "#2", "#3"]]
+)
+@pytest.mark.parametrize("header", ["id x y\n", "# made by me\nid x1 x2\n"])
+def test_a_label_may_start_like_a_comment(read, write, mark, labels, header):
+    lines = "".join(f"{label} {number}.5 7\n" for number, label in enumerate(labels))
+    found = read(write("a.txt", header[:-9] + (header[-9:] + lines).replace(" ", mark)))
+    assert found.ids == labels
+    assert found.rows.tolist() == [[number + 0.5, 7] for number in range(len(labels))]
+
+
+def test_a_row_of_numbers_that_is_commented_out_is_counted(read, write):
+    found = read(write("a.txt", "id x\n1 1.5\n#2 2.5\n3 3.5\n"))
+    assert found.ids == [1, 3] and "skipped 1 empty or comment line," in found.notes
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"),
+    [
+        ("Total Recall,3,9", "kept"),
+        ("Sum 41,3,9", "asked"),
+        ("Summer,3,12", "kept"),
+        ("Total,8,9", "kept"),
+        ("Total,3,9", "asked"),
+        ("Total,3,12", "skipped"),
+        ("Total:,,12", "skipped"),
+        ("Total (all films),3,12", "skipped"),
+    ],
+)
+def test_a_last_row_is_skipped_only_if_it_holds_totals(read, refusal, write, last, outcome):
+    path = write("a.csv", f"film,x,y\nAlien,1,5\nHeat,2,7\nUp,,0\n{last}\n")
+    if outcome == "asked":
+        assert "line 5" in refusal(path)
+    else:
+        assert len(read(path).rows) == 3 + (outcome == "kept")
+        assert ("skipped the totals" in read(path).notes) == (outcome == "skipped")
+
+
+@pytest.mark.parametrize(
+    ("text", "n_rows"),
+    [
+        ("1950,1980\n1990,1960\n1975,1971\n", 3),
+        ("Ann,1950,1980\nBo,1990,1960\n", 2),
+        ("Land,1950,1980\nA,3,4\n", 1),
+        ("1950,1980\n3,4\n5,6\n", None),
+        ("Ann,1950,1980\nBo,1990,1700\nCy,1500,1400\n", None),
+        ("ID,5.1,3.2\nIL,4.5,1.5\n", None),
+    ],
+)
+def test_a_first_row_of_numbers_is_kept_or_named(read, refusal, write, text, n_rows):
+    path = write("a.csv", text)
+    if n_rows is None:
+        assert "--header 1 or --header none" in refusal(path)
+    else:
+        assert len(read(path).rows) == n_rows
+        assert ("taken as the names" in read(path).notes) == (n_rows < text.count("\n"))
+    assert len(read(path, header="none").rows) == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["#! FIELDS time x y\n", "#! FIELDS time x y\n#! SET min_x -pi\n", "# Columns: time x y\n\n"],
+)
+def test_names_that_a_comment_announces(read, write, header):
+    rows = np.random.default_rng(0).normal(size=(12, 2)).round(3)
+    lines = [f" {0.2 * number:f} {x} {y}\n" for number, (x, y) in enumerate(rows)]
+    found = read(write("COLVAR", header + "".join(lines[:8]) + header + "".join(lines[8:])))
+    assert found.columns == ["x", "y"]
+    assert_array_equal(found.rows, rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,label,v\n1,0,"[0.5, 1, -2e3]"\n2,1,\n3,0,"[4,5,6]"\n',
+        "id\tlabel\tv\n1\t0\t[0.5, 1, -2e3]\n2\t1\tNA\n3\t0\t[4,5,6]\n",
+        'id,v,label\n1,"[ 0.5  1.\n -2e3]",0\n2,[],1\n3,[4. 5. 6.],0\n',
+        "id;v\n1;{0.5,1,-2000}\n2;NULL\n3;{4,5,6}\n",
+    ],
+)
+def test_vectors_in_cells(read, write, text):
+    found = read(write("a.csv", text))
+    assert_array_equal(found.rows, [[0.5, 1, -2000], [NAN] * 3, [4, 5, 6]])
+    assert (found.ids, found.columns) == ([1, 2, 3], ["v[0]", "v[1]", "v[2]"])
+    assert_array_equal(read(write("a.csv", text), like=found.about).rows, found.rows)
+
+
+def test_faulty_and_minor_vectors(read, refusal, write):
+    sound = '"[1, 2]"\n' * 9
+    assert read(write("a.csv", sound)).rows.shape == (9, 2)
+    assert "line 4" in refusal(write("a.csv", "v\n" + sound[:18] + '"[1, 2, 3]"\n' + sound))
+    assert "'x' is not a number" in refusal(write("a.csv", "v\n" + '"[1, x]"\n' + sound))
+    assert "tolist" in refusal(write("a.csv", "id,v\n1,[1. 2. ... 8. 9.]\n2,[1. 2. ... 8. 9.]\n"))
+    path = write("a.csv", 'x,y,z,size\n1,2,3,"[640, 480]"\n')
+    assert read(path).rows.tolist() == [[1, 2, 3]]
+    assert read(path, columns="size[1],x", weights="y").rows.tolist() == [[480, 1]]
+
+
+@pytest.mark.parametrize("name", ["r", '"r"', '"r,s"'])
+def test_a_wide_table_takes_memory_in_proportion(read, write, name):
+    rows = np.random.default_rng(0).integers(0, 99, (4, 3000)) / 4
+    rows[2, 7] = NAN
+    lines = [",".join([name, *map(str, row)]) for row in rows.tolist()]
+    path = write("a.csv", "\n".join([",".join(["id", *map("g{}".format, range(3000))]), *lines]))
+    pool, usual = pa.proxy_memory_pool(pa.default_memory_pool()), pa.default_memory_pool()
+    pa.set_memory_pool(pool)
+    try:
+        found = read(path)
+    finally:
+        pa.set_memory_pool(usual)
+    assert_array_equal(found.rows, rows)
+    assert found.ids == [name.strip('"')] * 4
+    assert 0 < pool.max_memory() < 30 * path.stat().st_size
+
+
+def test_compression_is_told_by_content(read, refusal, write, tmp_path):
+    with xopen(tmp_path / "a.csv.zst", "w", threads=0) as file:
+        file.write("x,y\n1,2\n")
+    for path in (
+        tmp_path / "a.csv.zst",
+        write("b.csv.gz", "x,y\n1,2\n"),
+        write("c.csv", gzip.compress(b"x,y\n1,2\n")),
+    ):
+        assert read(path).rows.tolist() == [[1, 2]]
+    assert "cut short" in refusal(write("d.csv.zst", (tmp_path / "a.csv.zst").read_bytes()[:-3]))
+
+
+def test_an_enormous_svmlight_index_is_refused_at_once(refusal, write):
+    path = write("a.svm", "1 1:5\n1 2:3\n0 99000000:1\n0 3:1\n")
+    refusal(path)  # for its imports
+    tracemalloc.start()
+    try:
+        assert "99,000,000" in refusal(path)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 26
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("last", ["3,4", "3,oops"])
+def test_a_name_cannot_steer_the_terminal(cli, write, last):
+    write("a\x1b[2J.csv", f"x,y\x1b]0;hello\x07\n1,2\n5,6\n{last}\n")
+    done = cli("kmeans", "a\x1b[2J.csv", "-k", 2)
+    assert done.returncode == 2 * ("oops" in last) and r"y\x1b]0;hello\x07" in done.stderr
+    assert not {"\x1b", "\x07"} & set(done.stdout + done.stderr)
