@@ -50,9 +50,17 @@ class _Array(ChunkedArray):
             values = self.handles.opened(_open_node, self.path)[cell]
         return np.ascontiguousarray(values, self.dtype)
 
+    def load_into(self, cell: Box, target: np.ndarray) -> bool:
+        from zarr.buffer.cpu import NDBuffer
+
+        with damage_named(self.path):
+            array = self.handles.opened(_open_node, self.path)
+            array.get_basic_selection(cell, out=NDBuffer.from_numpy_array(target))
+        return True
+
     def read(self, box: Box) -> np.ndarray:
         small = prod(self.chunks) * self.dtype.itemsize < _SMALL_CHUNK_BYTES
-        if small or extent(box) == self.chunks:
+        if small or self.dtype.hasobject:
             return self.load(box) if all(extent(box)) else np.empty(extent(box), self.dtype)
         return super().read(box)
 
