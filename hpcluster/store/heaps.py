@@ -24,13 +24,18 @@ class CheckedFile(io.FileIO):
 
     def readinto(self, buffer: Any) -> int:
         offset, count = self.tell(), super().readinto(buffer) or 0
-        start = bytes(memoryview(buffer)[: min(count, _HEAP_HEADER.size)])
-        if start.startswith(_SIGNATURE) and len(start) == _HEAP_HEADER.size:
-            _, size = _HEAP_HEADER.unpack(start)
-            fits = size <= os.fstat(self.fileno()).st_size - offset
-            if not fits or not _is_sound(os.pread(self.fileno(), size, offset)):
-                raise OSError(f"the heap of strings at byte {offset:,} is damaged")
+        check_read(self.fileno(), offset, memoryview(buffer)[:count])
         return count
+
+
+def check_read(descriptor: int, offset: int, content: memoryview) -> None:
+    """Raise OSError if what was read from this offset is the start of a damaged heap."""
+    start = bytes(content[: _HEAP_HEADER.size])
+    if start.startswith(_SIGNATURE) and len(start) == _HEAP_HEADER.size:
+        _, size = _HEAP_HEADER.unpack(start)
+        fits = size <= os.fstat(descriptor).st_size - offset
+        if not fits or not _is_sound(os.pread(descriptor, size, offset)):
+            raise OSError(f"the heap of strings at byte {offset:,} is damaged")
 
 
 def _is_sound(heap: bytes) -> bool:

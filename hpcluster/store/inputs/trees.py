@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.grid import Grid
+from hpcluster.source import Description
 from hpcluster.store.inputs.converted.transpose import transposed
 from hpcluster.store.inputs.direct.handles import Handles, damage_named
 from hpcluster.store.inputs.direct.sparse import SparseSource
 from hpcluster.store.inputs.direct.tree.matrix import dense_table, tree_source
-from hpcluster.store.inputs.direct.tree.nodes import Node
+from hpcluster.store.inputs.direct.tree.nodes import Node, Variable
 from hpcluster.store.inputs.direct.tree.search import find_matrix, sparse_layout
-from hpcluster.store.inputs.direct.tree.series import joined_along
+from hpcluster.store.inputs.direct.tree.series import Series, joined
+from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 
 _TIME_NAMES = ("time", "valid_time", "time_counter", "t", "date", "year", "month", "day")
@@ -23,9 +27,7 @@ def tree_opener(tree: Callable[[Path, Handles], Node]) -> Callable[[Path, Reques
     """The `open` of a `Reader` whose `tree` this is."""
 
     def open_one(path: Path, request: Request) -> Opened | None:
-        with damage_named(path):
-            top = tree(path, request.handles)
-        source = tree_source(top, request.options, request.like)
+        source = tree_source(_opened(tree, path, request.handles), request.options, request.like)
         if isinstance(source, SparseSource) and source.by_columns:
             return transposed(source, request.scratch)
         return source
@@ -41,26 +43,25 @@ def open_series(readers: dict[Path, Reader | None], request: Request) -> Opened 
     trees = {path: reader.tree for path, reader in readers.items() if reader and reader.tree}
     if len(trees) < max(2, len(readers)):
         return None
-    tops: list[Node] = []
+    openers = [partial(_opened, tree, path, request.handles) for path, tree in trees.items()]
     grids: list[Grid] = []
-    for path, tree in trees.items():
-        with damage_named(path):
-            top = tree(path, request.handles)
-            if (grid := _named_grid(top, request)) is None:
-                return None
+    for open_top in openers:
+        like = replace(request.like or Description(), grid=grids[0]) if grids else request.like
+        if (grid := _named_grid(open_top(), request.options, like)) is None:
+            return None
         if len(grids) == 1 and _continued(grids[0], grid) is None and not _times(grid):
             return None
-        tops.append(top)
         grids.append(grid)
     dimensions = {_continued(grids[0], grid) for grid in grids[1:]}
     if len(dimensions) > 1 or None in dimensions:
         _refuse_mosaic(list(trees), grids)
         return None
-    dimension = str(dimensions.pop())
-    whole = joined_along(dimension, [top.root for top in tops])
-    if whole is None or (joined := whole.get(tops[0].name)) is None:
-        raise InputError(f"the arrays of {request.name} differ in name; give each the same one")
-    source = tree_source(joined, request.options, request.like)
+    dimension, top = str(dimensions.pop()), openers[0]()
+    series = Series(dimension, sum(grid.column_dims[dimension] for grid in grids), openers)
+    with damage_named(top.path):
+        root = joined(top.root, series)
+        whole = root and root.get(top.name)
+    source = None if whole is None else tree_source(whole, request.options, request.like)
     if source is not None:
         first, *_, last = trees
         source.about.name = request.name
@@ -70,13 +71,22 @@ def open_series(readers: dict[Path, Reader | None], request: Request) -> Opened 
     return source
 
 
-def _named_grid(top: Node, request: Request) -> Grid | None:
+def _opened(tree: Callable[[Path, Handles], Node], path: Path, handles: Handles) -> Node:
+    with damage_named(path):
+        return tree(path, handles)
+
+
+def _named_grid(top: Node, options: InputOptions, like: Description | None) -> Grid | None:
     """The dimensions and coordinates of the file's matrix, if it names them."""
-    options, like = request.options, request.like
-    node = find_matrix(top, options, like.recipe.get("dataset") if like else None)
-    if node is None or sparse_layout(node) or not any(getattr(node, "dims", ["a branch"])):
-        return None
-    table = dense_table(node, options, like)
+    with damage_named(top.path):
+        node = find_matrix(top, options, like.recipe.get("dataset") if like else None)
+        if (
+            node is None
+            or sparse_layout(node)
+            or (isinstance(node, Variable) and not all(node.dims))
+        ):
+            return None
+        table = dense_table(node, options, like)
     if not table.fields or table.grid is None:
         return None
     view = max((item.view for item in table.fields), key=lambda view: len(view.feature_axes))
@@ -110,6 +120,8 @@ def _continued(first: Grid, other: Grid) -> str | None:
     if first.row_dims != other.row_dims or not all(
         item.equals(other.coordinates.get(name)) for name, item in rows.items()
     ):
+        return None
+    if first.column_dims.keys() != other.column_dims.keys():
         return None
     times = _times(first)
     # Without coordinates, nothing says that rows of one shape are the same rows.

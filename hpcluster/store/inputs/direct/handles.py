@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import threading
@@ -10,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError, Stopped
-from hpcluster.store.heaps import CheckedFile
+from hpcluster.store.heaps import check_read
 from hpcluster.store.inputs.version import Version
 
 _MAX_OPEN = 64  # a folder may hold more parts than a process may open
@@ -54,13 +55,35 @@ class Descriptor:
             buffer, offset = buffer[count:], offset + count
 
 
-def open_hdf5(path: Path, checked: bool) -> h5py.File:
+class _CheckedStream(io.RawIOBase):
+    """As `heaps.CheckedFile`, but it borrows a descriptor for each read.
+
+    So the structure of more files can be open than a process has descriptors for.
+    """
+
+    def __init__(self, borrow: Callable[[], Descriptor]) -> None:
+        self._borrow, self._offset = borrow, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        from_end = whence == os.SEEK_END
+        self._offset = offset + (os.fstat(self._borrow().fileno()).st_size if from_end else 0)
+        return self._offset
+
+    def tell(self) -> int:
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        file = self._borrow()
+        count = os.preadv(file.fileno(), [buffer], self._offset)
+        check_read(file.fileno(), self._offset, memoryview(buffer)[:count])
+        self._offset += count
+        return count
+
+
+def _open_hdf5(path: Path, borrow: Callable[[Path], Descriptor] | None) -> h5py.File:
     try:
-        if checked:
-            stream = CheckedFile(path)
-            file = h5py.File(stream, rdcc_nbytes=1 << 18)
-            weakref.finalize(file, stream.close)
-            return file
+        if borrow is not None:
+            return h5py.File(_CheckedStream(partial(borrow, path)), rdcc_nbytes=1 << 18)
         # Many cluster file systems have no locks. Large chunks are cached in `Handles`.
         return h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 18)
     except OSError as error:
@@ -103,7 +126,7 @@ class Handles:
         """An HDF5 file. Read its structure and its strings `checked`; see `store.heaps`."""
         if self._needs_plugins:  # the sender had to load them; each process must
             import_module("hdf5plugin")
-        file = self.opened(open_hdf5, path, checked)
+        file = self.opened(_open_hdf5, path, self.descriptor if checked else None)
         self._files[id(file)] = file
         return file
 

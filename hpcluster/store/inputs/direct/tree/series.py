@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,70 +18,89 @@ from hpcluster.store.inputs.direct.tree.variables import flat_field
 _PACKING = ("scale_factor", "add_offset", "missing_value", "valid_range", "valid_min", "valid_max")
 
 
-def joined_along(dimension: str, parts: list[Node], parent: Branch | None = None) -> Node | None:
-    """One node for the same node of each file. What lacks the dimension is the first file's."""
-    first = parts[0]
+class Series(NamedTuple):
+    """Each file is opened when it is needed, since there may be thousands."""
+
+    dimension: str
+    length: int  # of all the files together
+    tops: Sequence[Callable[[], Node]]  # each opens one file
+
+    def parts(self, first: Variable) -> Iterator[Variable]:
+        """The same variable of each file."""
+        for top in (open_top() for open_top in self.tops):
+            part = top.variable(first.name)
+            if part is None or _other_sizes(part, self.dimension) != _other_sizes(
+                first, self.dimension
+            ):
+                raise InputError(
+                    f"{top.path} has no variable {first.name} on the grid of {first}, and cannot "
+                    f"be joined to it along {self.dimension}; give files of one kind"
+                )
+            yield part
+
+
+def _other_sizes(variable: Variable, dimension: str) -> dict[str, int | None]:
+    sizes = zip(variable.dims, variable.shape, strict=True)
+    return {name: None if name == dimension else size for name, size in sizes}
+
+
+def joined(first: Node, series: Series, parent: Branch | None = None) -> Node | None:
+    """A node of the first file, continued through the others if it has the series' dimension."""
     if isinstance(first, Branch):
-        return _JoinedBranch(dimension, parts, parent)
-    if not isinstance(first, Variable) or dimension not in first.dims:
+        return _JoinedBranch(first, series, parent)
+    if not isinstance(first, Variable) or series.dimension not in first.dims:
         return first
-    if first.is_dimension and len({part.attribute("units") for part in parts}) > 1:
-        return None  # each file counts from its own date
-    return _JoinedVariable(dimension, [it for it in parts if isinstance(it, Variable)], parent)
+    if first.is_dimension:
+        units = {it.attribute("units") if it.has_values else None for it in series.parts(first)}
+        if units != {first.attribute("units")}:
+            return None  # it has no values, or each file counts from its own date
+    return _JoinedVariable(first, series, parent)
 
 
 class _JoinedBranch(Branch):
-    def __init__(self, dimension: str, parts: list[Node], parent: Branch | None) -> None:
-        super().__init__(parts[0].path, parent, parts[0].basename, parts[0].attrs)
-        self._dimension, self._parts = dimension, parts
+    def __init__(self, first: Branch, series: Series, parent: Branch | None) -> None:
+        super().__init__(first.path, parent, first.basename, first.attrs)
+        self._first, self._series = first, series
+        self._children: dict[str, Node | None] = {}
+
+    @property
+    def identity(self) -> Hashable:
+        return self._first.identity
 
     def names(self) -> list[str]:
-        first = self._parts[0]
-        return first.names() if isinstance(first, Branch) else []
+        return self._first.names()
 
     def child(self, name: str) -> Node | None:
-        found = [node for part in self._parts if (node := part.get(name)) is not None]
-        if len(found) < len(self._parts) or len({isinstance(it, Branch) for it in found}) > 1:
-            return None
-        return joined_along(self._dimension, found, self)
+        if name not in self._children:
+            node = self._first.child(name)
+            self._children[name] = node and joined(node, self._series, self)
+        return self._children[name]
 
 
 class _JoinedVariable(Variable):
     """Its values are decoded already, since each file may be packed in its own way."""
 
-    def __init__(self, dimension: str, parts: list[Variable], parent: Branch | None) -> None:
-        first = parts[0]
+    def __init__(self, first: Variable, series: Series, parent: Branch | None) -> None:
         kept = [name for name in first.attrs if name not in _PACKING and not name.startswith("_")]
         attrs = {name: first.attrs[name] for name in kept if not name.endswith("_LIST")}
         super().__init__(first.path, parent, first.basename, attrs)
-        self._parts, self._axis = parts, first.dims.index(dimension)
-        sizes = [dict(zip(part.dims, part.shape, strict=True)) for part in parts]
-        self._misfits = [
-            part
-            for part, own in zip(parts, sizes, strict=True)
-            if dimension not in own or own | {dimension: 0} != sizes[0] | {dimension: 0}
-        ]
-        length = sum(own.get(dimension, 0) for own in sizes)
-        self.shape = (*first.shape[: self._axis], length, *first.shape[self._axis + 1 :])
-        codings = [(part.coding(), part.dtype) for part in parts]
-        self.dtype = np.result_type(*{it.dtype(own) if it else own for it, own in codings})
+        self._first, self._series = first, series
+        self._axis = first.dims.index(series.dimension)
+        self.shape = (*first.shape[: self._axis], series.length, *first.shape[self._axis + 1 :])
+        coding = first.coding()
+        self.dtype = coding.dtype(first.dtype) if coding else first.dtype
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return self._parts[0].dims
-
-    @property
-    def has_values(self) -> bool:
-        return all(part.has_values for part in self._parts)
+        return self._first.dims
 
     def stored(self) -> StoredArray:
-        for part in self._misfits:
-            raise InputError(
-                f"{part} has the dimensions {part.dims} and the shape {part.shape}, and cannot be "
-                f"joined to {self._parts[0]} along {self.dims[self._axis]}; give files of one grid"
-            )
-        parts = [(flat_field(it), tuple(map(it.dims.index, self.dims))) for it in self._parts]
-        return _JoinedArray(parts, self._axis, self.shape, self.dtype)
+        parts = [
+            (flat_field(part), tuple(map(part.dims.index, self.dims)))
+            for part in self._series.parts(self._first)
+        ]
+        types = {it.dtype() if it.coding or it.gapped else it.stored for it, _ in parts}
+        return _JoinedArray(parts, self._axis, self.shape, np.result_type(*types))
 
 
 class _JoinedArray(StoredArray):
@@ -93,8 +114,6 @@ class _JoinedArray(StoredArray):
         dtype: np.dtype,
     ) -> None:
         self._first = parts[0][0].view.array
-        if any(item.gapped for item, _ in parts):
-            dtype = np.result_type(dtype, np.float32)
         super().__init__(self._first.handles, self._first.path, shape, dtype)
         self._parts, self._axis = parts, axis
 
