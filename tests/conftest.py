@@ -27,6 +27,8 @@ ELSEWHERE = pytest.StashKey[bool]()  # another rank runs this test
 
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Importing netCDF4 would point this at its own plugins, which do not work with h5py's library.
+os.environ.setdefault("HDF5_PLUGIN_PATH", "")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
