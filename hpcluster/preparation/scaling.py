@@ -25,6 +25,10 @@ def to_unit_length(rows: Rows) -> Rows:
         data, owners = rows.data.astype(np.float64), rows.row_of_entries()
         lengths = np.sqrt(np.bincount(owners, data * data, rows.shape[0]))
         return rows._replace(data=data / np.where(lengths > 0, lengths, 1)[owners])
-    rows = rows.astype(np.float64)
-    lengths = np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
-    return rows / np.where(lengths > 0, lengths, 1)
+    return rows / row_divisors(rows)[:, None]
+
+
+def row_divisors(rows: np.ndarray) -> np.ndarray:
+    """The float64 length of each dense row, or 1 for a zero row."""
+    lengths = np.sqrt(np.square(rows, dtype=np.float64).sum(axis=1))
+    return np.where(lengths > 0, lengths, 1)

@@ -8,6 +8,7 @@ from reference import open_shard
 from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.shard.memory import plan
+from hpcluster.shard.memory.narrow import widening
 from hpcluster.store.inputs.open import InputOptions, open_input
 
 ROWS = np.random.default_rng(0).integers(-100, 100, (3000, 12)).astype("f4")
@@ -41,6 +42,24 @@ def test_narrow_rows_resident_and_streamed(tmp_path, dtype):
     assert (held, found) == (stored.nbytes, expected)
     planned, _, found = fitted(tmp_path / "narrow.npy", memory=stored.nbytes)
     assert planned.streamed and planned.in_place and found == expected
+
+
+@pytest.mark.parametrize("dtype", ["f2", "i2", "u2", "i1", ">f2"])
+def test_every_code_is_widened_as_numpy_does(dtype):
+    size = np.dtype(dtype).itemsize
+    codes = np.arange(256**size, dtype=f"u{size}")
+    values = codes.view(dtype).astype("f4")
+    assert widening(values)(codes).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("memory", [None, 50_000])
+def test_rows_stay_narrow_under_cosine(tmp_path, memory):
+    rows = (ROWS / 7).astype("f2")
+    rows[::100] = 0  # these have no direction, and are skipped
+    np.save(tmp_path / "narrow.npy", rows)
+    np.save(tmp_path / "wide.npy", rows.astype("f4"))
+    _, held, found = fitted(tmp_path / "narrow.npy", metric="cosine", memory=memory)
+    assert held < 1.5 * rows.nbytes and found == fitted(tmp_path / "wide.npy", metric="cosine")[2]
 
 
 @pytest.mark.parametrize("has_scratch", [True, False])

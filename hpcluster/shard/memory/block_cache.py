@@ -16,9 +16,10 @@ import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.threads import pool
+from hpcluster.preparation.scaling import row_divisors
 from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
 from hpcluster.shard.memory.disk import InputFile, Mapped, ScratchFile, Spilled, Stored
-from hpcluster.shard.memory.narrow import CODES, Widened
+from hpcluster.shard.memory.narrow import CODES, LENGTHS, Widened, widening
 from hpcluster.shard.memory.plan import MemoryPlan
 from hpcluster.source import Source
 
@@ -48,9 +49,10 @@ class BlockCache:
         self, plan: MemoryPlan, source: Source, n_threads: int, decode: Callable[[Block], Any]
     ) -> None:
         self.plan, self._source, self._decode = plan, source, decode
-        # The entry that holds the rows between visits, and for codes, what they stand for.
+        # The entry that holds the rows between visits, and for codes, how they are widened.
         self._key = CODES if plan.narrow else ROWS
-        self._values = source.codebook.values() if plan.narrow and source.codebook else None
+        codebook = source.codebook if plan.narrow else None
+        self._widening = widening(codebook.values()) if codebook else None
         self.n_bytes_held = 0
         self.n_blocks_read = 0  # streamed blocks whose rows a visit asked for
         self._n_threads = n_threads
@@ -73,21 +75,25 @@ class BlockCache:
 
     def unread(self, block: Block) -> None:
         """Make `block.rows` the source's rows, as they are before any check."""
-        self.drop(block, ROWS, CODES, WEIGHTS, KEPT)
+        self.drop(block, ROWS, CODES, LENGTHS, WEIGHTS, KEPT)
         start, stop = block.span.start, block.span.stop
         mapped = self._mapped_input(block) if self.plan.streamed else None
         read = self._source.read_codes if self.plan.narrow else self._source.read
         block.stored[self._key] = mapped or Stored(lambda: read(start, stop))
-        if self._values is not None:
-            block.stored[ROWS] = Widened(block, self._values)
+        if self._widening is not None:
+            block.stored[ROWS] = Widened(block, self._widening)
 
     def admit(self, block: Block, rows: Any) -> None:
         """Take a block's checked rows in place of the source's, during the visit that read them."""
         account, key = self._accounts[block], self._key
-        raw, unchanged = block.stored.pop(key), rows is account.lent.pop(ROWS)
+        raw, read = block.stored.pop(key), account.lent.pop(ROWS)
+        unchanged = rows is read
         if self.plan.narrow:
-            codes = account.lent.pop(CODES)
-            rows = codes if unchanged else codes[block.kept]
+            unchanged = block.kept is None
+            kept = slice(None) if unchanged else block.kept
+            rows = account.lent.pop(CODES)[kept]
+            if self.plan.unit_length:
+                block.held[LENGTHS] = row_divisors(read[kept])
         account.in_input = unchanged and self.plan.in_place
         n_bytes = rows.nbytes
         with self._lock:

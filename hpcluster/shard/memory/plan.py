@@ -39,6 +39,7 @@ class MemoryPlan:
     in_place: bool  # streamed rows are mapped from the input itself
     copied: bool  # if not, they are decoded once into `scratch`, or else at every pass
     narrow: bool = False  # rows are kept as the source's codes, and widened for each visit
+    unit_length: bool = False  # then narrow rows are also divided by their lengths
     keeps_nothing: bool = False  # in memory between visits, whatever the budget
 
     @property
@@ -131,14 +132,20 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     n_threads, row_bytes, preparation = capacity.n_threads, capacity.row_bytes, capacity.preparation
     n_rows = max(group.gather_all(len(own_rows(source, group.rank, group.size))))
     large = n_rows * row_bytes > min(_LEAST_NARROW_BYTES, budget.n_bytes / 2)
-    codebook = source.codebook if large and not preparation.changes_rows else None
-    locate = source.locate_codes if codebook else source.locate
-    in_place = not preparation.changes_rows and locate(0, 0) is not None
+    # Scaling to length 1 is the only change that is quick enough to repeat at each visit.
+    repeatable = not preparation._replace(unit_length=False).changes_rows
+    codebook = source.codebook if large and repeatable else None
+    if codebook:
+        in_place = source.locate_codes(0, 0) is not None
+    else:
+        in_place = not preparation.changes_rows and source.locate(0, 0) is not None
     # Decoding, checking and scaling a block each make a copy of it, and one more is read ahead.
-    copies = 1 if in_place and preparation.options.missing != "skip" else 5
+    as_stored = in_place and not preparation.changes_rows
+    copies = 1 if as_stored and preparation.options.missing != "skip" else 5
     visit_bytes = n_threads * ((copies + bool(codebook)) * row_bytes + _VISIT_BYTES_PER_ROW)
     if codebook:
-        row_bytes -= source.n_features * (source.dtype.itemsize - codebook.code_bytes)
+        saved = preparation.dtype_of(source).itemsize - codebook.code_bytes
+        row_bytes += 8 * preparation.unit_length - source.n_features * saved
     most = max(ALLOWANCE, budget.n_bytes / 8) / visit_bytes
     size = block_rows(source, n_rows, n_threads, needs.block_rows, most)
     working = min(size, n_rows) * visit_bytes + 4 * MB * n_threads  # pages are mapped 2 MB at once
@@ -162,5 +169,6 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
         scratch,
         in_place,
         copied,
-        bool(codebook),
+        narrow=bool(codebook),
+        unit_length=preparation.unit_length,
     )
