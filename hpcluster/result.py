@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from hpcluster.model import Model
     from hpcluster.source import Description, Rows
 
+_LARGEST = 1e150  # whose square is still finite
+
 
 @dataclass
 class Sample:
@@ -22,6 +24,16 @@ class Sample:
     labels: np.ndarray
     rows: Rows  # as they were clustered: after scaling, and of length 1 under cosine
     ids: np.ndarray | None = None
+
+
+@dataclass
+class Measures:
+    """What a pass over all the rows found for the report, in the units that were clustered."""
+
+    radii: np.ndarray  # (k,) the mean distance from a cluster's rows to its centre
+    nearest: np.ndarray  # (k, m) the input's rows nearest to each centre; -1 where there are fewer
+    deviations: np.ndarray  # (d,) each column's root mean square distance from the mean centre
+    ids: np.ndarray | None = None  # (k, m) of the nearest rows
 
 
 @dataclass
@@ -40,6 +52,8 @@ class Result:
     command: str = ""
     seconds: dict[str, np.ndarray] = field(default_factory=dict)  # by phase, then by rank
     sample: Sample | None = None
+    measures: Measures | None = None
+    input_paths: tuple[str, ...] = ()  # from the result's folder; no export may replace them
 
     @property
     def centers(self) -> np.ndarray:
@@ -52,6 +66,65 @@ class Result:
 
     def in_input_units(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.scaling is None else rows * self.scaling[1] + self.scaling[0]
+
+    def check(self) -> None:
+        """Raises ValueError unless the parts that every result has fit together.
+
+        Kernels index by these shapes unchecked. `Algorithm.unpack` checks an algorithm's own parts.
+        """
+        centers, sizes, about = self.model.centers, self.model.sizes, self.about
+        _require(centers.ndim == 2 and centers.size, "the centres are no matrix")
+        k, d = centers.shape
+        _require(_are_numbers(centers, (k, d)), "a centre is NaN, infinite or too large")
+        _require(_are_between(sizes, (k,), 0, self.n_samples), "the sizes do not suit the centres")
+        _require(min(self.n_skipped, self.n_outliers) >= 0, "the sizes exceed the number of rows")
+        if self.scaling is not None:
+            sound = all(_are_numbers(part, (d,)) for part in self.scaling)
+            _require(sound and self.scaling[1].min() > 0, "the scaling does not suit the centres")
+        named = about.columns is None or len(about.columns) == self.centers.shape[1]
+        _require(named, "the columns' names do not suit the centres")
+        if (sample := self.sample) is not None:
+            m = len(sample.numbers)
+            sound = _are_between(sample.numbers, (m,), 0, self.n_samples - 1)
+            sound &= _are_between(sample.labels, (m,), -1, k - 1) and _are_rows(sample.rows, m, d)
+            _require(
+                sound and (sample.ids is None or len(sample.ids) == m), "the sample is unsound"
+            )
+        if (found := self.measures) is not None:
+            sound = _are_numbers(found.radii, (k,)) and _are_numbers(found.deviations, (d,))
+            shape = (k, found.nearest.shape[-1])
+            sound &= _are_between(found.nearest, shape, -1, self.n_samples - 1)
+            _require(sound, "the measures do not suit the centres")
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _are_numbers(values: np.ndarray, shape: tuple[int, ...]) -> bool:
+    if values.shape != shape or values.dtype != np.float64:
+        return False
+    return bool(values.min() >= -_LARGEST and values.max() <= _LARGEST)
+
+
+def _are_between(values: np.ndarray, shape: tuple[int, ...], low: int, high: int) -> bool:
+    if values.shape != shape or values.dtype.kind != "i":
+        return False
+    return bool(values.min(initial=low) >= low and values.max(initial=high) <= high)
+
+
+def _are_rows(rows: Rows, n_rows: int, n_columns: int) -> bool:
+    values = rows if isinstance(rows, np.ndarray) else rows.data
+    if rows.shape != (n_rows, n_columns) or not (np.abs(values) <= np.float64(_LARGEST)).all():
+        return False
+    if isinstance(rows, np.ndarray):
+        return True
+    return (
+        _are_between(rows.indices, values.shape, 0, n_columns - 1)
+        and _are_between(np.diff(rows.indptr), (n_rows,), 0, n_columns)
+        and (rows.indptr[0], rows.indptr[-1]) == (0, len(values))
+    )
 
 
 def seconds_by_rank(group: Group, monitor: Monitor) -> dict[str, np.ndarray]:

@@ -64,8 +64,8 @@ def add_output(parser: argparse.ArgumentParser, what: str, required: bool = Fals
 def add_labels_output(parser: argparse.ArgumentParser) -> None:
     add_output(
         parser,
-        "the result file, or only the labels as a .csv, .tsv or .parquet table "
-        "(default: STEM.COMMAND.h5 in the current folder)",
+        "the result file, or only the labels as .csv, .tsv, .parquet, .nc, .zarr, .tif, .h5ad or "
+        ".npy (default: STEM.COMMAND.h5 in the current folder)",
     )
     section(parser, "output").add_argument(
         "--no-sample",
@@ -104,6 +104,10 @@ def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     section(parser, "resources").add_argument(
         "--scratch", metavar="DIR", help="for temporary files (default: beside the output)"
     )
+
+
+def add_memory(parser: argparse.ArgumentParser) -> None:
+    add_options(parser, Resources, "memory")
 
 
 def add_resources(parser: argparse.ArgumentParser) -> None:

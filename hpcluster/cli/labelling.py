@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -21,11 +22,11 @@ from hpcluster.options.resources import Resources
 from hpcluster.pipeline import Labelled
 from hpcluster.shard.memory.limits import find_budget
 from hpcluster.shard.memory.plan import MemoryPlan
-from hpcluster.shard.stratified import draw_sample
 from hpcluster.source import Description, Source
 from hpcluster.store import workload
 from hpcluster.store.inputs.open import InputOptions, open_input
-from hpcluster.store.outputs.export import is_table
+from hpcluster.store.outputs.export import grid_of
+from hpcluster.store.outputs.formats import writer_for
 from hpcluster.store.outputs.lock import sole_job
 from hpcluster.store.outputs.names import check_name_for_labels
 from hpcluster.store.outputs.output import Output
@@ -56,6 +57,9 @@ class Course:
         if output:
             output.spare(getattr(self.source, "files", ()))
             output.require_space(self.source.n_samples * (12 if score_name else 4))
+            if writer := writer_for(output.path):
+                grid = grid_of(self.source.about, self.source.n_samples)
+                writer.check_shape(grid.row_shape, output.path)
             checkpoints = Checkpoints(job, output.path)
             resumes = checkpoints.begin(choices, self.source, self.files)
         if job.arguments.dry_run:
@@ -75,9 +79,11 @@ class Course:
             command=launcher + job.arguments.typed, input_options=vars(self.input_options)
         )
         if output:
-            if not job.arguments.no_sample and not job.group.on_root(lambda: is_table(output.path)):
+            inputs = job.arguments.inputs
+            result.input_paths = tuple(os.path.relpath(it, output.path.parent) for it in inputs)
+            if not job.arguments.no_sample and not writer_for(output.path):
                 with monitor.phase("writing"):
-                    result.sample = draw_sample(shard, result.model.sizes, result.seed)
+                    labelled.add_report_data(result)
             write_result(output, result, shard, monitor, score_name)
         if job.group.rank == 0:
             facts = summary.facts_of(result) | algorithm.facts(result.model)

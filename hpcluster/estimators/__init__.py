@@ -17,7 +17,7 @@ def load(path: Path | str, *, labels: bool = True) -> KMeans | CLUBS | PowerIter
     from hpcluster.store.results import open_result
 
     with open_result(path) as file:
-        algorithm = file.attrs["algorithm"]
+        algorithm = file.attribute("algorithm")
     for kind in KMeans, CLUBS, PowerIterationClustering:
         if kind._algorithm == algorithm:
             return kind.load(path, labels=labels)

@@ -31,7 +31,6 @@ from hpcluster.model import Shortfall
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
 from hpcluster.result import Result
-from hpcluster.shard.stratified import draw_sample
 from hpcluster.source import Rows, Source
 
 if TYPE_CHECKING:
@@ -127,7 +126,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             self._check_labels_are_whole(group)
             if X is not None:
                 with self._apply(X, group=group) as labelled:
-                    result.sample = draw_sample(labelled.shard, labelled.model.sizes, result.seed)
+                    labelled.add_report_data(result)
             write_labels(output, result, self.labels_)
 
     @classmethod
@@ -151,7 +150,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             estimator.feature_names_in_ = np.array(result.about.columns, object)
         if labels:
             with open_result(path) as file:
-                estimator.labels_ = file["labels"][()]
+                estimator.labels_ = file.labels()
         estimator._adopt(result)
         return estimator
 

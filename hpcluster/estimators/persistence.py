@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any, TypeVar
 
+from hpcluster.core.errors import InputError
+
 T = TypeVar("T", bound=type)
 
 _FILE = "_result_file"
@@ -37,4 +39,9 @@ def unpickled(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     state = {name: parameter.default for name, parameter in parameters.items()} | state
     if _FILE in state:
         state["_result"] = result_from_bytes(state.pop(_FILE))
+    elif "_result" in state:
+        try:
+            state["_result"].check()
+        except ValueError as error:
+            raise InputError(f"the pickled estimator is damaged: {error}; fit it again") from error
     return state

@@ -13,9 +13,11 @@ import numpy as np
 from hpcluster import __version__
 from hpcluster.core.monitor import Monitor
 from hpcluster.model import Model
+from hpcluster.pipeline.measuring import measure_clusters
 from hpcluster.result import Result, seconds_by_rank
 from hpcluster.shard.block import SCORES, Block
 from hpcluster.shard.shard import Shard
+from hpcluster.shard.stratified import draw_sample
 
 
 @dataclass
@@ -50,6 +52,11 @@ class Labelled:
             seconds=seconds_by_rank(shard.group, self.monitor),
             **more,
         )
+
+    def add_report_data(self, result: Result) -> None:
+        """Collective. Give the result a sample of the rows, and its clusters' measures."""
+        result.sample = draw_sample(self.shard, self.model.sizes, result.seed)
+        result.measures = measure_clusters(self.shard, self.model)
 
     def labels(self) -> np.ndarray:
         """Collective. Those of this rank's rows, with -1 for a skipped one."""

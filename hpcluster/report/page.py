@@ -17,7 +17,7 @@ from hpcluster.core.wording import number, plural, printable, shortened
 from hpcluster.report import canvas, charts, profiles, view
 from hpcluster.report.canvas import Chart
 from hpcluster.result import Result
-from hpcluster.store.results import read_picture
+from hpcluster.store.results import open_result
 
 _MOST_LISTED = 2000
 
@@ -35,7 +35,8 @@ class Method(Protocol):
 def drawn_charts(result: Result, path: Path, method: Method) -> Iterator[list[Chart]]:
     """Every figure that this result has the data for. Save them inside the section."""
     with matplotlib.style.context(["default", canvas.STYLE]):
-        picture = read_picture(path, result.about.image_shape or ())
+        with open_result(path) as file:
+            picture = view.read_picture(file, result.about.image_shape or ())
         drawn = [
             None if picture is None else view.picture_chart(result, picture),
             view.view_chart(result),

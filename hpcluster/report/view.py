@@ -13,6 +13,7 @@ from hpcluster.report import profiles
 from hpcluster.report.canvas import GREY, INK, Chart, new_figure, palette
 from hpcluster.result import Result
 from hpcluster.source import Csr, as_matrix
+from hpcluster.store.results import ResultFile
 
 _MOST_COLUMNS = 600
 _MOST_NUMBERED = 50
@@ -117,6 +118,17 @@ def _axis_name(loadings: np.ndarray, names: list[str]) -> str:
         for at in profiles.largest(np.abs(loadings), 3)
     ]
     return " ".join(terms).removeprefix("+ ") + " …" * (len(names) > len(terms))
+
+
+def read_picture(file: ResultFile, shape: tuple[int, ...], side: int = 700) -> np.ndarray | None:
+    """The labels of an image, or of a volume's middle slice, thinned to at most `side` pixels."""
+    if len(shape) < 2:
+        return None
+    height, width = shape[-2:]
+    step = math.ceil(max(height, width) / side)
+    first = math.prod(shape[:-2]) // 2 * height * width
+    starts = range(first, first + height * width, step * width)
+    return np.array([file.rows("labels", start, start + width)[::step].copy() for start in starts])
 
 
 def picture_chart(result: Result, labels: np.ndarray) -> Chart:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import os
 import struct
+from collections.abc import Callable
 from typing import Any
 
 _SIGNATURE = b"GCOL\x01\0\0\0"
@@ -28,13 +29,33 @@ class CheckedFile(io.FileIO):
         return count
 
 
+class CheckedBytes(io.BytesIO):
+    """The same for a file that is in memory."""
+
+    def readinto(self, buffer: Any) -> int:
+        offset, content = self.tell(), self.getvalue()
+        _check(
+            offset,
+            content[offset : offset + _HEAP_HEADER.size],
+            lambda n: content[offset : offset + n],
+        )
+        return super().readinto(buffer)
+
+
 def check_read(descriptor: int, offset: int, content: memoryview) -> None:
     """Raise OSError if what was read from this offset is the start of a damaged heap."""
-    start = bytes(content[: _HEAP_HEADER.size])
+
+    def read(size: int) -> bytes:
+        return os.pread(descriptor, min(size, os.fstat(descriptor).st_size), offset)
+
+    _check(offset, bytes(content[: _HEAP_HEADER.size]), read)
+
+
+def _check(offset: int, start: bytes, read: Callable[[int], bytes]) -> None:
+    """`read` gives up to so many bytes from the offset, at which the file holds `start`."""
     if start.startswith(_SIGNATURE) and len(start) == _HEAP_HEADER.size:
         _, size = _HEAP_HEADER.unpack(start)
-        fits = size <= os.fstat(descriptor).st_size - offset
-        if not fits or not _is_sound(os.pread(descriptor, size, offset)):
+        if len(heap := read(size)) < size or not _is_sound(heap):
             raise OSError(f"the heap of strings at byte {offset:,} is damaged")
 
 

@@ -83,7 +83,7 @@ def test_the_saved_command_repeats_the_run(cli, tmp_path):
         ("kmeans points.h5 -k 2 -o absent/r.h5", "create the folder"),
         ("kmeans points.h5 -k 2 -o . --overwrite", "folder"),
         ("kmeans points.h5 -k 2 -o new/", "folder"),
-        ("kmeans points.h5 -k 2 -o labels.npy", "HDF5"),
+        ("kmeans points.h5 -k 2 -o labels.npz", "HDF5"),
         (f"kmeans points.h5 -k 2 --seed {2**63}", "too large"),
         ("kmeans -k 2 --dataset points.h5", "none is named"),
         ("kmeans points.h5 -k 2 --init start.npy", "holds 5 centres"),

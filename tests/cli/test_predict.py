@@ -67,7 +67,7 @@ def test_a_mismatch_is_named(cli):
 
 
 def test_exported_identifiers_stay_text(cli, monkeypatch):
-    monkeypatch.setattr("hpcluster.store.outputs.export._PIECE_ROWS", 64)
+    monkeypatch.setattr("hpcluster.store.outputs.export.rows_at_once", lambda *_: 64)
     TABLE.to_parquet("rows.parquet")
     cli("kmeans", "rows.parquet", "-k", 4, "-o", "fit.h5")
     assert (

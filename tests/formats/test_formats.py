@@ -1,6 +1,7 @@
 """Files that format version 1 wrote stay readable. Never write those in formats/ anew.
 
-Both come from COMMAND on ROWS; the checkpoint is that of its second iteration.
+Both come from COMMAND on ROWS; the checkpoint is that of its second iteration. The result of
+version 2 comes from `kmeans table.csv -k 4 --scale standard --ids id`, with `TABLE` in that file.
 """
 
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import reference
 
 from hpcluster.store import checkpoint, results
@@ -15,6 +17,7 @@ from hpcluster.store import checkpoint, results
 STORED = Path(__file__).parent
 RESULT, CHECKPOINT = STORED / "result-1.h5", STORED / "result-1.h5.checkpoint"
 ROWS = (np.arange(200)[:, None] * [37, 59, 83] % [101, 103, 107]).astype(np.float32)
+TABLE = pd.DataFrame(ROWS, columns=list("xyz")).assign(id=[f"né{row}" for row in range(200)])
 COMMAND = "kmeans", "rows.npy", "-k", 4, "--init", "random", "--tol", 0, "-o", "r.h5"
 
 
@@ -40,6 +43,14 @@ def test_the_stored_result_predicts_and_new_results_have_all_its_names(cli):
         assert np.array_equal(old["labels"], new["labels"])
     assert cli(*COMMAND).returncode == 0
     assert layout(RESULT) <= layout("r.h5")
+
+
+def test_the_stored_result_of_version_2_passes_its_checksums_and_predicts(cli):
+    TABLE.to_csv("table.csv", index=False)
+    assert cli("predict", STORED / "result-2.h5", "table.csv", "-o", "new.csv").returncode == 0
+    assert cli("export", STORED / "result-2.h5", "-o", "old.csv").returncode == 0
+    assert pd.read_csv("old.csv").equals(pd.read_csv("new.csv"))
+    assert pd.read_csv("old.csv")["id"].tolist() == TABLE["id"].tolist()
 
 
 def test_the_stored_checkpoint_resumes_to_the_stored_result(cli):

@@ -11,7 +11,8 @@ from PIL import Image
 from reference import blobs
 
 from hpcluster.report import profiles
-from hpcluster.store.results import read_picture, read_result
+from hpcluster.report.view import read_picture
+from hpcluster.store.results import open_result, read_result
 
 
 class Page(HTMLParser):
@@ -86,7 +87,8 @@ def test_an_image_is_shown_segmented(cli, tmp_path):
     pixels[:10, 20:] = 200, 30, 30
     Image.fromarray(pixels).save("flag.png")
     cli("kmeans", "flag.png", "-k", 2, "-o", "fit.h5")
-    thinned = read_picture("fit.h5", (30, 40), side=10)
+    with open_result("fit.h5") as file:
+        thinned = read_picture(file, (30, 40), side=10)
     np.testing.assert_array_equal(thinned != thinned[0, 0], pixels[::4, ::4, 0] > 0)
     assert cli("report", "fit.h5").returncode == 0
     page = Page(tmp_path / "fit.html")

@@ -23,7 +23,7 @@ def read_centers(name: str, seedings: Iterable[str]) -> np.ndarray:
             raise InputError(f"cannot read the centres in {path}: {error}") from error
     else:
         with open_result(path) as file:
-            centers = file["centers"][()]
+            centers = file.result(with_sample=False).centers
     if centers.ndim not in (1, 2) or not centers.size or centers.dtype.kind not in "biuf":
         raise InputError(
             f"{path} holds {centers.dtype} of shape {centers.shape}; "

@@ -1,86 +1,126 @@
-"""A result's per-row datasets as a table, a bounded piece at a time."""
+"""A result as the writers of other formats see it: in the input's shape, a piece at a time."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.core.extras import require
-from hpcluster.core.monitor import Listener
-from hpcluster.store.outputs.output import disk_errors
-from hpcluster.store.results import open_result, read_values
+from hpcluster.core.grid import Coordinate, Dims, Grid
+from hpcluster.core.monitor import Monitor
+from hpcluster.source import Description
+from hpcluster.store.results import ResultFile
 
-_PIECE_ROWS = 1 << 20
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_COLUMNS = {
+MISSING = -1  # the label of a skipped row or an outlier
+COLUMN_NAMES = {
     "ids": "id",
     "labels": "label",
     "distances": "distance",
     "outlier_scores": "outlier_score",
 }
-# What a spreadsheet would run as a formula.
-_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
-_NUMBER = r"^[+-]\d+(\.\d+)?$"
+_MOST_ROWS, _LEAST_ROWS = 1 << 20, 1 << 12
+_COPIES = 8  # of a piece, which reading, converting and encoding it make
 
 
-def is_table(path: Path) -> bool:
-    """Whether the name asks for a table. If so, the library that writes it must be there."""
-    asked = path.suffix.lower() in (*_DELIMITERS, ".parquet", ".pq")
-    return asked and bool(require("pyarrow", "tables", f"writing {path}"))
+class Piece(NamedTuple):
+    """Consecutive rows that are also a box in the input's shape."""
+
+    start: int
+    stop: int
+    box: tuple[slice, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(side.stop - side.start for side in self.box)
 
 
-def export_labels(result: Path, target: Path, name: Path, listener: Listener) -> int:
-    """Write to `target` the format that `name` ends in. Returns the number of rows."""
-    from pyarrow import csv, parquet
-
-    delimiter = _DELIMITERS.get(name.suffix.lower())
-    tables = _tables(result, listener)
-    first, n_rows = next(tables), 0
-    with disk_errors(name), target.open("wb") as sink:
-        if delimiter:
-            sink.write(delimiter.join(first.column_names).encode() + b"\n")
-            style = csv.WriteOptions(include_header=False, delimiter=delimiter)
-            writer = csv.CSVWriter(sink, first.schema, write_options=style)
-        else:
-            packed = {"row": "DELTA_BINARY_PACKED"} if "row" in first.column_names else None
-            writer = parquet.ParquetWriter(
-                sink, first.schema, use_dictionary=["label"], column_encoding=packed
-            )
-        with writer:
-            for table in itertools.chain([first], tables):
-                writer.write_table(_without_formulas(table) if delimiter else table)
-                n_rows += len(table)
-    return n_rows
+def grid_of(about: Description, n_rows: int) -> Grid:
+    """The input's grid, or the little that is known of it."""
+    if about.grid is not None and math.prod(about.grid.row_shape) == n_rows:
+        return about.grid
+    if about.image_shape and math.prod(about.image_shape) == n_rows:
+        return Grid({f"dim_{axis}": size for axis, size in enumerate(about.image_shape)})
+    return Grid({"row": n_rows})
 
 
-def _tables(result: Path, listener: Listener) -> Iterator[Any]:
-    import pyarrow
-
-    with open_result(result) as file:
-        n_rows = len(file["labels"])
-        for start in range(0, max(n_rows, 1), _PIECE_ROWS):
-            stop = min(start + _PIECE_ROWS, n_rows)
-            columns = {} if "ids" in file else {"row": np.arange(start, stop)}
-            for dataset, column in _COLUMNS.items():
-                if dataset in file:  # the NaN of a skipped row becomes an empty cell
-                    values = read_values(file[dataset], slice(start, stop))
-                    columns[column] = pyarrow.array(values, from_pandas=True)
-            yield pyarrow.table(columns)
-            listener.advance("exporting", stop, n_rows)
+def rows_at_once(memory: int, row_bytes: int) -> int:
+    return max(_LEAST_ROWS, min(_MOST_ROWS, memory // (_COPIES * row_bytes)))
 
 
-def _without_formulas(table: Any) -> Any:
-    """An apostrophe before an identifier such as =A1 keeps it text."""
-    from pyarrow import compute, types
+def places_in_parts(about: Description, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For rows of an input in several files, each one's file by number, and its row there."""
+    starts = np.cumsum([0, *(count for _, count in about.parts)])
+    part = np.searchsorted(starts, rows, "right") - 1
+    return part, rows - starts[part]
 
-    ids = table.column(0)
-    if not types.is_string(ids.type):
-        return table
-    marked = compute.replace_substring_regex(ids, _FORMULA, r"'\1")
-    return table.set_column(
-        0, "id", compute.if_else(compute.match_substring_regex(ids, _NUMBER), ids, marked)
-    )
+
+class Export:
+    """Reading shows progress, and raises `Stopped` once a signal has come."""
+
+    def __init__(self, file: ResultFile, monitor: Monitor, memory: int) -> None:
+        self.file, self._monitor = file, monitor
+        self.about, self.n_rows, self.n_clusters = file.about(), file.n_samples, file.n_clusters
+        self.grid = grid_of(self.about, self.n_rows)
+        self.shape = self.grid.row_shape
+        self._datasets = {COLUMN_NAMES[name]: name for name in file.per_row_names}
+        self._datasets["label"] = "labels"
+        self.has_ids = "id" in self._datasets
+        self.scores = [name for name in self._datasets if name not in ("id", "label")]
+        row_bytes = 8 + sum(map(file.row_bytes, self._datasets.values()))
+        row_bytes += max((16 + len(name) for name, _ in self.about.parts), default=0)
+        self.piece_rows = rows_at_once(memory, row_bytes)
+
+    def read(self, column: str, start: int, stop: int) -> np.ndarray:
+        """Of the column id, label, or one of `scores`."""
+        self.advance(start, self.n_rows)
+        return self.file.rows(self._datasets[column], start, stop)
+
+    def advance(self, done: int, total: int) -> None:
+        self._monitor.journal.check()
+        self._monitor.listener.advance("exporting", done, total)
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        for start in range(0, self.n_rows, self.piece_rows):
+            yield start, min(start + self.piece_rows, self.n_rows)
+
+    def pieces(self) -> Iterator[Piece]:
+        return pieces_of(self.shape, self.piece_rows)
+
+    @cached_property
+    def coordinates(self) -> dict[str, Coordinate]:
+        """Those that belong beside the labels."""
+        found = self.grid.coordinates_on(self.grid.row_dims)
+        if self.grid.row_dims.get("file") == len(self.about.parts) and "file" not in found:
+            names = np.array([name for name, _ in self.about.parts], object)
+            found["file"] = Coordinate(("file",), names, {})
+        return {name: it for name, it in found.items() if name not in self._datasets}
+
+    @cached_property
+    def centers(self) -> np.ndarray:
+        return self.file.array("centers")
+
+    @property
+    def column_dims(self) -> Dims:
+        return self.grid.column_dims or {"column": self.centers.shape[1]}
+
+    def check_counts(self) -> None:
+        """One more pass, for a result whose labels have no checksums."""
+        counts = np.zeros(self.n_clusters + 1, np.int64)
+        for start, stop in self.spans():
+            counts += np.bincount(self.read("label", start, stop) + 1, minlength=len(counts))
+        self.file.check_counts(counts[1:])
+
+
+def pieces_of(shape: tuple[int, ...], most: int) -> Iterator[Piece]:
+    """Boxes of at most `most` entries that cover an array in C order. All start as chunks would."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    inner, start = math.prod(shape[axis + 1 :]), 0
+    whole = [slice(0, size) for size in shape[axis + 1 :]]
+    for outer in np.ndindex(*shape[:axis]):
+        for low in range(0, shape[axis], most // inner):
+            high = min(low + most // inner, shape[axis])
+            box = (*(slice(at, at + 1) for at in outer), slice(low, high), *whole)
+            yield Piece(start, start := start + (high - low) * inner, box)

@@ -53,10 +53,10 @@ class _Shield(io.FileIO):
 
 
 @contextmanager
-def writing_hdf5(path: Path, mode: str = "w") -> Iterator[h5py.File]:
+def writing_hdf5(path: Path, mode: str = "w", libver: Any = None) -> Iterator[h5py.File]:
     """Like `h5py.File` in mode w or r+, but a failed write raises OSError, at the end or before."""
     with _Shield(path, "w+" if mode == "w" else mode) as shield:
-        with h5py.File(shield, mode, rdcc_nbytes=0) as file:
+        with h5py.File(shield, mode, libver=libver, rdcc_nbytes=0) as file:
             yield file
         if shield.failure:
             raise shield.failure

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
-from hpcluster.store.outputs.export import is_table
+from hpcluster.store.outputs.formats import WRITERS, Writer, writer_for
 
 _OTHER_ENDINGS = frozenset(
     """
@@ -23,6 +24,14 @@ def check_name_for_hdf5(path: Path, or_else: str = "") -> None:
 
 
 def check_name_for_labels(path: Path) -> None:
-    """They are written as a result, or as a table."""
-    if not is_table(path):
-        check_name_for_hdf5(path, ", or for a table of labels in .csv, .tsv or .parquet")
+    """They are written as a result, or by the writer of that ending."""
+    if writer := writer_for(path):
+        writer.check_libraries()
+    else:
+        check_name_for_hdf5(path, f", or for the labels alone in {endings_of()}")
+
+
+def endings_of(can: Callable[[Writer], object] = bool) -> str:
+    """The usual ending of each format that `can` do something, as a message lists them."""
+    *most, last = dict.fromkeys(writer.endings[0] for writer in WRITERS.values() if can(writer))
+    return f"{', '.join(most)} or {last}"

@@ -48,12 +48,15 @@ class Output:
             )
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
-        """Collective. An empty temporary file, moved into place if the section succeeds.
+    def writing(self, folder: bool = False) -> Iterator[Path]:
+        """Collective. An empty temporary file or `folder`, moved into place upon success.
 
         Write to it inside `disk_errors`, within `on_root` or `together`.
         """
         with self.temporary() as partial:
+            if folder:
+                self._on_root(partial.unlink)
+                self._on_root(partial.mkdir)
             yield partial
             self._on_root(lambda: self._publish(partial))
 
@@ -83,7 +86,7 @@ class Output:
     def _check(self, inputs: Iterable[Path]) -> Path:
         target = self._target = Path(os.path.realpath(self.path))
         if target.exists():
-            if not target.is_file():
+            if not target.is_file() and not _is_store(target):
                 raise InputError(f"{self.path} is a folder or a device; name a file with -o")
             if any(_holds(given, target) for given in inputs):
                 raise InputError(
@@ -103,8 +106,16 @@ class Output:
         return create_temporary(self._target.parent, hidden_prefix(self._target), cleanup)
 
     def _publish(self, partial: Path) -> None:
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
+        for path in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
+        if self.overwrite and self._target.exists() and partial.is_dir():
+            with ExitStack() as cleanup:  # a rename replaces no folder, so the old one goes first
+                aside = self._create_partial(cleanup)
+                aside.unlink()
+                self._target.rename(aside)
+                partial.rename(self._target)
+            return
         if self.overwrite:
             with suppress(OSError):
                 shutil.copymode(self._target, partial)
@@ -131,17 +142,31 @@ def create_temporary(folder: Path, prefix: str, cleanup: ExitStack) -> Path:
     """An empty file. Its lock tells later jobs that it is no leftover of a killed one."""
     for leftover in filter(is_abandoned, folder.glob(glob.escape(prefix) + "*.lock")):
         with suppress(OSError):
-            leftover.with_suffix(".partial").unlink(missing_ok=True)
+            _remove(leftover.with_suffix(".partial"))
             leftover.unlink()
     partial = folder / f"{prefix}{secrets.token_hex(6)}.partial"
     cleanup.enter_context(lock_file(partial.with_suffix(".lock")))
-    cleanup.callback(partial.unlink, missing_ok=True)
+    cleanup.callback(_remove, partial)
     partial.touch(exist_ok=False)
     return partial
 
 
+def _remove(partial: Path) -> None:
+    if partial.is_dir():
+        shutil.rmtree(partial)
+    partial.unlink(missing_ok=True)
+
+
+def _is_store(path: Path) -> bool:
+    """Whether this is a Zarr store, the one kind of folder that an output may replace."""
+    marks = (".zgroup", ".zarray", "zarr.json")
+    return path.suffix.lower() == ".zarr" and any((path / mark).is_file() for mark in marks)
+
+
 def _holds(given: Path, target: Path) -> bool:
-    """Whether `target` is this input, or one of the parts in this folder."""
+    """Whether `target` is this input, a folder around it, or one of the parts in this folder."""
+    if given.exists() and given.resolve().is_relative_to(target):
+        return True
     if given.is_dir():
         from hpcluster.store.results import is_result
 

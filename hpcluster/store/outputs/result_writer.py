@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,20 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcluster.core.monitor import Listener, Monitor
+from hpcluster.core.monitor import Monitor
 from hpcluster.result import Result, seconds_by_rank
 from hpcluster.shard.block import SCORES, Block
+from hpcluster.shard.memory.limits import find_budget
 from hpcluster.shard.shard import Shard
-from hpcluster.source import Source
-from hpcluster.store.outputs.export import export_labels, is_table
+from hpcluster.store.outputs.exporting import export_result
+from hpcluster.store.outputs.formats import writer_for
 from hpcluster.store.outputs.hdf5 import writing_hdf5
+from hpcluster.store.outputs.identifiers import Identifiers
 from hpcluster.store.outputs.output import Output, disk_errors
-from hpcluster.store.outputs.slabs import Piece, Slab, fill_slabs
-from hpcluster.store.results import put_result, put_seconds, storable
+from hpcluster.store.outputs.slabs import Part, Piece, Slab, fill_slabs
+from hpcluster.store.results import checksums, layout
 
-_ID_ROWS = 1 << 18
+_LABEL, _SCORE = np.dtype("<i4"), np.dtype("<f8")
 
 
 def write_result(
@@ -32,85 +34,114 @@ def write_result(
     score_name: str | None = None,
 ) -> None:
     """Collective. The rows' scores are saved too if a dataset is named for them."""
-    scores = [score_name] if score_name else []
+    sample, measures, ids = result.sample, result.measures, None
 
     def piece_of(block: Block) -> Piece:
         arrays = [block.in_source_order(block.labels)]
         if score_name:
             arrays.append(block.in_source_order(block.state(SCORES), np.nan))
+        if ids and ids.have_one_size:
+            arrays.append(ids.stored(block.span))
         return block.span.start, arrays
 
-    with _result_file(output, result, monitor.listener) as path:
+    with _result_file(output, result, monitor, shard.resources.memory) as file:
         with monitor.phase("writing"):
-            slabs = _lay_out(output, path, result, scores, shard.source)
-            fill_slabs(output, path, slabs, shard.blocks, shard.map, piece_of)
+            dtypes = {"labels": _LABEL} | ({score_name: _SCORE} if score_name else {})
+            if shard.source.about.has_ids:
+                shown: list = [sample.numbers] if sample else [[]]
+                shown += [measures.nearest] if measures else []
+                ids = Identifiers(shard, np.concatenate(shown, axis=None).astype(np.int64))
+                dtypes |= {"ids": ids.dtype} if ids.have_one_size else {}
+            file.fill(dtypes, shard.blocks, shard.map, piece_of)
+            if ids and not ids.have_one_size:
+                file.runs["ids"] = file.edit(lambda hdf5: ids.copy_all(hdf5, monitor))
+            if ids:
+                ids_of = ids.finder()
+                if sample:
+                    sample.ids = ids_of(sample.numbers)
+                if measures:
+                    measures.ids = ids_of(measures.nearest)
+            file.edit(lambda hdf5: layout.put_result(hdf5, result))
         result.seconds = seconds_by_rank(shard.group, monitor)
 
 
 def write_labels(output: Output, result: Result, labels: np.ndarray) -> None:
     """Collective. Save a fit whose labels the ranks hold as arrays, in rank order."""
     group = output.group
-    first = sum(group.gather_all(len(labels))[: group.rank])
+    first = group.total_before(len(labels))
 
     def visit_all(visit: Callable[[int], Any]) -> list[Any]:
         with group.together():
             return [visit(first)]
 
-    with _result_file(output, result, Listener()) as path:
-        slabs = _lay_out(output, path, result)
-        fill_slabs(output, path, slabs, [first], visit_all, lambda start: (start, [labels]))
+    with _result_file(output, result, Monitor(), None) as file:
+        file.fill({"labels": _LABEL}, [first], visit_all, lambda start: (start, [labels]))
+        file.edit(lambda hdf5: layout.put_result(hdf5, result))
+
+
+class _Unfinished:
+    """A result file that is being written. Its methods are collective."""
+
+    def __init__(self, output: Output, path: Path, n_rows: int) -> None:
+        self._output, self._path, self._n_rows = output, path, n_rows
+        self.runs: dict[str, np.ndarray] = {}  # the checksums of each per-row dataset
+
+    def edit(self, act: Callable[[h5py.File], Any], mode: str = "r+") -> Any:
+        """Rank 0 opens the file and acts on it."""
+
+        def opened() -> Any:
+            writing = writing_hdf5(self._path, mode, layout.LIBRARY_VERSIONS)
+            with disk_errors(self._output.path), writing as file:
+                return act(file)
+
+        return self._output.group.on_root(opened)
+
+    def fill(
+        self,
+        dtypes: dict[str, np.dtype],
+        parts: Sequence[Part],
+        visit_parts: Callable[[Callable[[Part], Any]], list[Any]],
+        piece_of: Callable[[Part], Piece],
+    ) -> None:
+        """Begin the file with its per-row datasets. See `fill_slabs`."""
+        n_rows = self._n_rows
+        shares: dict[tuple[str, range], list] = {}  # a piece may be made twice, and counts once
+
+        def summed_piece_of(part: Part) -> Piece:
+            first, arrays = piece_of(part)
+            for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
+                stored = np.asarray(array, dtype)
+                rows = range(first, first + len(stored))
+                shares[name, rows] = checksums.shares_of_runs(first, stored, n_rows)
+            return first, arrays
+
+        def reserve(file: h5py.File) -> list[Slab]:
+            return [Slab.reserve(file, name, (n_rows,), dtype) for name, dtype in dtypes.items()]
+
+        slabs = self.edit(reserve, "w")
+        fill_slabs(self._output, self._path, slabs, parts, visit_parts, summed_piece_of)
+        for name, dtype in dtypes.items():
+            mine = [share for (its, _), listed in shares.items() if its == name for share in listed]
+            every = (share for listed in self._output.group.gather_all(mine) for share in listed)
+            self.runs[name] = checksums.join_shares(every, n_rows, dtype.itemsize)
 
 
 @contextmanager
-def _result_file(output: Output, result: Result, listener: Listener) -> Iterator[Path]:
-    """Where to write. The file is then completed and published, as a table if so named."""
+def _result_file(
+    output: Output, result: Result, monitor: Monitor, memory: int | None
+) -> Iterator[_Unfinished]:
+    """The file is then completed, and published or, if the name asks for that, exported."""
 
-    def add_seconds() -> None:
-        with disk_errors(output.path), writing_hdf5(path, "r+") as file:
-            put_seconds(file, result)
+    def complete(hdf5: h5py.File) -> None:
+        layout.put_seconds(hdf5, result)
+        checksums.seal(hdf5, file.runs)
 
-    as_table = output.group.on_root(lambda: is_table(output.path))
-    with output.temporary() if as_table else output.writing() as path:
-        yield path
-        if not as_table:
-            output.group.on_root(add_seconds)
-            return
-        with output.writing() as table:
-            output.group.on_root(lambda: export_labels(path, table, output.path, listener), True)
-
-
-def _lay_out(
-    output: Output,
-    path: Path,
-    result: Result,
-    scores: Iterable[str] = (),
-    source: Source | None = None,
-) -> list[Slab]:
-    """Collective. Write all but the labels and scores, and reserve their space."""
-
-    def lay_out() -> list[Slab]:
-        with disk_errors(output.path), writing_hdf5(path) as file:
-            slabs = [Slab.reserve(file, "labels", (result.n_samples,), "<i4")]
-            slabs += [Slab.reserve(file, name, (result.n_samples,), "<f8") for name in scores]
-            if source is not None and source.about.has_ids:
-                _copy_ids(source, file, result)
-            put_result(file, result)
-            return slabs
-
-    return output.group.on_root(lay_out)
-
-
-def _copy_ids(source: Source, file: h5py.File, result: Result) -> None:
-    """Text has no fixed size, so one rank copies the identifiers, and notes the sample's."""
-    sampled = []
-    for start in range(0, source.n_samples, _ID_ROWS):
-        stop = min(start + _ID_ROWS, source.n_samples)
-        ids = storable(source.read_ids(start, stop))
-        if not start:
-            file.create_dataset("ids", (source.n_samples,), ids.dtype)
-        file["ids"][start:stop] = ids
-        if result.sample is not None:
-            numbers = result.sample.numbers
-            sampled.append(ids[numbers[(numbers >= start) & (numbers < stop)] - start])
-    if result.sample is not None:
-        result.sample.ids = np.concatenate(sampled)
+    writer = writer_for(output.path)
+    with output.temporary() if writer else output.writing() as path:
+        yield (file := _Unfinished(output, path, result.n_samples))
+        file.edit(complete)
+        if writer:
+            # The rows are still held, so the export takes only a part of the budget.
+            export_result(
+                path, output, writer, monitor, find_budget(output.group, memory).n_bytes // 8
+            )
