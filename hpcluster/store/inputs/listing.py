@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
@@ -83,13 +83,34 @@ def _reader_named_by(path: Path) -> Reader | None:
     return next((item for item in READERS if ending in item.endings), None)
 
 
+def likely_modules(path: Path) -> tuple[str, ...]:
+    """The libraries that this input will probably need, going by the name of its first file."""
+    if not path.is_dir():
+        reader = _reader_named_by(path)
+    else:
+        reader = _reader_of_store(path) or next(filter(None, (it for it, _ in _walk(path))), None)
+    return reader.modules if reader else ()
+
+
 def _files_in(folder: Path) -> list[Path]:
-    found = _walk(folder)
+    found: dict[Reader, list[Path]] = {}
+    unnamed = []
+    for named, path in _walk(folder):
+        if named is None:
+            unnamed.append(path)
+        elif not (named.ignores and named.ignores(path)):
+            found.setdefault(named, []).append(path)
     for reader in [item for item in READERS if item.incidental and item in found]:
         counts = [len(paths) for other, paths in found.items() if other is not reader]
         if counts and len(found[reader]) <= max(_MAX_INCIDENTAL_FILES, *counts):
             del found[reader]
     if not found:
+        # Hive and Athena give their parts no ending. A format that is not read is named later.
+        unnamed = sorted((path for path in unnamed if path.name[0] != "_"), key=natural_key)
+        if unnamed and unnamed[0].is_file():
+            first = Head(unnamed[0], None, decompressed=False)
+            if any(item.matches(first) for item in READERS if not item.text):
+                return unnamed
         raise InputError(
             f"the folder {folder} holds no file with a known extension; name the files"
         )
@@ -102,21 +123,19 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(*found.values(), key=natural_key)
 
 
-def _walk(folder: Path) -> dict[Reader, list[Path]]:
+def _walk(folder: Path) -> Iterator[tuple[Reader | None, Path]]:
+    """The visible files and stores, each with the reader that its name suggests."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot list {error.filename}: {error.strerror}")
 
-    found: dict[Reader, list[Path]] = {}
     for parent, folders, names in os.walk(folder, onerror=refuse):
         visible = [name for name in folders if name[0] not in "._"]
         folders.clear()
         for name in visible:
             if reader := _reader_of_store(Path(parent, name)):
-                found.setdefault(reader, []).append(Path(parent, name))
+                yield reader, Path(parent, name)
             else:
                 folders.append(name)
         for path in (Path(parent, name) for name in names if name[0] != "."):
-            reader = _reader_named_by(path)
-            if reader and not (reader.ignores and reader.ignores(path)):
-                found.setdefault(reader, []).append(path)
-    return found
+            yield _reader_named_by(path), path

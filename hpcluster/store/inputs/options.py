@@ -33,6 +33,7 @@ class InputOptions:
     text_field: str = "text"  # of JSON lines
     scratch: Path | str | None = None  # the folder for the converted copy of a non-HDF5 input
     dry_run: bool = False  # describe an input that needs converting, and leave it unread
+    n_threads: int | None = None  # that a rank parses text with; None is its share of the cores
     cache_bytes: int = 1 << 29  # at most this much of partly read, decompressed chunks
 
     def __post_init__(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.grid import stacked
+from hpcluster.source import Description
 from hpcluster.store.inputs.converted.stream import chain, stream_of
 from hpcluster.store.inputs.direct.sources import FileSource, JoinedSource
 from hpcluster.store.inputs.reader import Opened, Request
@@ -36,6 +37,11 @@ def parts_of(files: Sequence[Path], counts: Sequence[int]) -> Sequence[tuple[str
     return parts if len(parts) > 1 else ()
 
 
+def drop_ids(about: Description, bare_part: str) -> None:
+    about.has_ids = False
+    about.notes.append(f"the identifiers are left out, since {bare_part} has none")
+
+
 def parts_note(n_parts: int, files: list[Path]) -> str:
     return f"{n_parts:,} parts, from {files[0].name} to {files[-1].name}"
 
@@ -49,7 +55,9 @@ def _joined(parts: list[Opened], names: list[str], files: list[Path], name: str)
         )
     about = replace(first.about, name=name, notes=list(first.about.notes), image_shape=None)
     about.grid = stacked([part.about.grid for part in parts])
-    about.has_ids = all(part.about.has_ids for part in parts)
+    bare = next((part for part in parts if not part.about.has_ids), None)
+    if bare and any(part.about.has_ids for part in parts):
+        drop_ids(about, bare.about.name)
     about.notes.insert(0, parts_note(len(parts), files))
     sources = [part for part in parts if isinstance(part, FileSource)]
     _refuse_repeats(sources, files)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from hpcluster.store.inputs.direct.sources import Column, FileSource, JoinedSour
 from hpcluster.store.inputs.fingerprint import fingerprints
 from hpcluster.store.inputs.formats.hdf5 import hdf5_source
 from hpcluster.store.inputs.formats.npy import npy_values
-from hpcluster.store.inputs.listing import list_files
+from hpcluster.store.inputs.listing import likely_modules, list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Request
@@ -62,10 +63,16 @@ def shared_source(
     with ExitStack() as cleanup, copies.removal:
         own = cleanup.enter_context(closing(Handles(options.cache_bytes)))
         opened = weights = None
+        modules = (
+            group.on_root(lambda: likely_modules(paths[0])) if group.size > 1 and paths else ()
+        )
         with group.together(patient=True):
             if group.rank == 0:
                 with interruptible():
                     opened, weights = _open(paths, options, like, own, scratch)
+            for module in modules:  # the others would only wait, and then load them in their turn
+                with suppress(ImportError):
+                    import_module(module)
         stream = opened if isinstance(opened, Stream) else None
         converted = []
         if group.broadcast(stream is not None):

@@ -175,3 +175,18 @@ def test_a_name_cannot_steer_the_terminal(cli, write, last):
     done = cli("kmeans", "a\x1b[2J.csv", "-k", 2)
     assert done.returncode == 2 * ("oops" in last) and r"y\x1b]0;hello\x07" in done.stderr
     assert not {"\x1b", "\x07"} & set(done.stdout + done.stderr)
+
+
+def test_no_identifier_is_dropped_or_rounded_unannounced(read, write, tmp_path):
+    first, bare = write("a.csv", "id,x\n7,1\n"), write("b.csv", "x\n2\n")
+    np.save(tmp_path / "c.npy", [[3.0]])
+    for other in bare, tmp_path / "c.npy":
+        found = read(first, other)
+        assert found.ids is None and f"left out, since {other} has none" in found.notes
+    assert read(write("a.jsonl", '{"text": "cat"}\n{"id": 7, "text": "cat"}')).ids == ["", "7"]
+    header = "@relation a\n@attribute id numeric\n@attribute x numeric\n@data\n"
+    assert read(write("a.arff", f"{header}{2**60 + 1},1\n{2**60},2\n")).ids == [2**60 + 1, 2**60]
+
+
+def test_svmlight_lines_without_a_row_are_counted(read, write):
+    assert "skipped 2 empty or comment lines" in read(write("a.svm", "1 1:5\n\n# b\n0 2:1\n")).notes

@@ -209,3 +209,13 @@ def test_delta_lake_rows_that_are_only_marked_as_deleted(read, refusal, tmp_path
     }
     log.write_text("\n".join(map(json.dumps, actions)))
     assert "table with deletion vectors" in refusal(tmp_path)
+
+
+def test_parts_without_an_ending(read, refusal, write, tmp_path):
+    write("hive/_SUCCESS", ""), write("other/notes", "no data")
+    for number in range(2):
+        pq.write_table(pa.table({"x": [number / 2]}), tmp_path / f"hive/00000{number}_0")
+    assert read(tmp_path / "hive").rows.tolist() == [[0], [0.5]]
+    assert "no file with a known extension" in refusal(tmp_path / "other")
+    write("other/a.feather", b"ARROW1\0\0")
+    assert "Feather" in refusal(tmp_path / "other")

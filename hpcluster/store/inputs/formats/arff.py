@@ -21,17 +21,15 @@ from hpcluster.store.inputs.columns import (
     is_identifier,
     renumber,
 )
-from hpcluster.store.inputs.converted.stream import Batch, Stream, encode_ids
+from hpcluster.store.inputs.converted.stream import Batch, Stream
 from hpcluster.store.inputs.direct.fields import mask_values
+from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Head, Reader, Request
 from hpcluster.store.inputs.text import open_text
 
 _BATCH_VALUES = 1 << 17
 _FLOAT = np.dtype(np.float64)
-# The library cuts the decimals off integers, and does not know dates.
-_RETYPED = re.compile(
-    r"""^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:(integer)|date)\b.*""", re.IGNORECASE
-)
+_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('[^']*'|"[^"]*"|\S+)\s+(\w+)""")
 
 
 def _is_arff(head: Head) -> bool:
@@ -40,22 +38,25 @@ def _is_arff(head: Head) -> bool:
     return first.lower().startswith("@relation")
 
 
-def _lines(file: Iterator[str]) -> Iterator[str]:
-    for line in file:
-        line = line.strip()
-        if line.startswith("@"):
-            line = _RETYPED.sub(lambda it: it[1] + ("numeric" if it[2] else "string"), line)
-            line = line.replace("\t", " ")
-        yield line
+def _lines(file: Iterator[str], ids: str | None = None) -> Iterator[str]:
+    """The library would cut the decimals off integers, refuse dates and round identifiers."""
+    for line in map(str.strip, file):
+        if attribute := _ATTRIBUTE.match(line):
+            name, kind = attribute[1].strip("'\""), attribute[2].lower()
+            if kind == "date" or is_identifier(name) or name.casefold() == (ids or "").casefold():
+                line = f"@attribute {attribute[1]} string"
+            elif kind == "integer":
+                line = f"@attribute {attribute[1]} numeric"
+        yield line.replace("\t", " ") if line.startswith("@") else line
 
 
 @contextmanager
-def _decoded(path: Path, encoding: str | None, sparse: bool) -> Iterator[dict[str, Any]]:
+def _decoded(path: Path, options: InputOptions, sparse: bool) -> Iterator[dict[str, Any]]:
     import arff
 
-    with open_text(path, encoding) as file:
+    with open_text(path, options.encoding) as file:
         n_lines = itertools.count()
-        lines = (line for line, _ in zip(_lines(file), n_lines, strict=False))
+        lines = (line for line, _ in zip(_lines(file, options.ids), n_lines, strict=False))
         try:
             yield arff.load(lines, return_type=arff.LOD_GEN if sparse else arff.DENSE_GEN)
         except (InputError, UnicodeError):
@@ -77,7 +78,7 @@ def _is_sparse(path: Path, encoding: str | None) -> bool:
 def _open(path: Path, request: Request) -> Stream:
     options = request.options
     sparse = _is_sparse(path, options.encoding)
-    with _decoded(path, options.encoding, sparse) as content:
+    with _decoded(path, options, sparse) as content:
         attributes = content["attributes"]
     schema = Schema(str(path), len(attributes), [name for name, _ in attributes])
     for column, (name, kind) in enumerate(attributes):
@@ -92,7 +93,7 @@ def _open(path: Path, request: Request) -> Stream:
     choice, markers = choose(schema, options, request.like), options.na_numbers()
 
     def batches() -> Iterator[Batch]:
-        with _decoded(path, options.encoding, sparse) as content:
+        with _decoded(path, options, sparse) as content:
             records, size = [], 0
             for record in content["data"]:
                 records.append(record)
@@ -114,7 +115,7 @@ def _batch(records: list[Any], width: int, choice: Choice, markers: list[float])
         return mask_values(np.array(values, object).astype(float), markers, _FLOAT)
 
     def column(number: int) -> list[Any]:
-        return [record.get(number, 0.0) if sparse else record[number] for record in records]
+        return [record.get(number, 0) if sparse else record[number] for record in records]
 
     rows: Any
     if sparse:
@@ -129,13 +130,15 @@ def _batch(records: list[Any], width: int, choice: Choice, markers: list[float])
     else:
         rows = numbers(np.array(records, object)[:, choice.features])
     weights = None if choice.weights is None else numbers(column(choice.weights))
-    return Batch(rows, weights, None if choice.ids is None else _ids(column(choice.ids)))
+    return Batch(
+        rows, weights, None if choice.ids is None else _ids(column(choice.ids), choice.about.name)
+    )
 
 
-def _ids(values: list[Any]) -> np.ndarray | None:
-    if all(isinstance(it, float) and it.is_integer() and abs(it) < 1 << 53 for it in values):
-        return np.array(values, np.int64)
-    return encode_ids(["" if it is None else str(it) for it in values])
+def _ids(values: list[Any], origin: str) -> np.ndarray:
+    from hpcluster.store.inputs.arrow import ids_of, strings
+
+    return ids_of(strings(["" if it is None else str(it) for it in values]), origin)
 
 
 READER = Reader(
@@ -144,6 +147,6 @@ READER = Reader(
     endings=(".arff",),
     recognizes=_is_arff,
     text=True,
-    modules=("arff",),
+    modules=("arff", "pyarrow"),
     extra="tables",
 )

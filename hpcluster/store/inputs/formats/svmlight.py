@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.wording import plural
 from hpcluster.source import Csr
 from hpcluster.store.inputs.columns import Schema, choose, pick_sparse
 from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream
@@ -31,9 +32,10 @@ def _open(files: list[Path], request: Request) -> Stream:
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
     spool, lowest, highest = Spool(request.scratch), sys.maxsize, -1
-    counts, n_entries = [0] * len(files), 0
+    counts, n_entries, n_lines = [0] * len(files), 0, 0
     for number, path in enumerate(files):
-        for rows in _parse(path, options):
+        for rows, n_read in _parse(path, options):
+            n_lines += n_read
             spool.add(rows)
             n_entries += len(rows.data)
             counts[number] += rows.shape[0]
@@ -55,6 +57,8 @@ def _open(files: list[Path], request: Request) -> Stream:
     choice.about.recipe["first_index"] = first
     choice.about.parts = parts_of(files, counts)
     choice.about.notes.append(f"svmlight indices count from {first}; labels are left out")
+    if n_skipped := n_lines - sum(counts):
+        choice.about.notes.append(f"skipped {plural(n_skipped, 'empty or comment line')} of {name}")
     markers, keeps_all = options.na_numbers(), choice.keeps_all(width)
 
     def batches() -> Iterator[Batch]:
@@ -66,7 +70,8 @@ def _open(files: list[Path], request: Request) -> Stream:
     return Stream(choice.about, len(choice.features), np.dtype(float), batches(), True, sum(counts))
 
 
-def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:
+def _parse(path: Path, options: InputOptions) -> Iterator[tuple[Csr, int]]:
+    """Rows, and the number of lines that they come from."""
     from sklearn.datasets import load_svmlight_file as load
 
     def parse(lines: list[str]) -> Csr:
@@ -96,7 +101,7 @@ def _parse(path: Path, options: InputOptions) -> Iterator[Csr]:
                     f"line {n_lines + first_fault(lines) + 1} of {path} is not svmlight "
                     f"(label index:value …, indices rising): {error}"
                 ) from error
-            yield rows
+            yield rows, len(lines)
             n_lines += len(lines)
 
 

@@ -22,7 +22,7 @@ from hpcluster.store.inputs.formats.delimited.parser import Parsed, Parser
 from hpcluster.store.inputs.formats.delimited.structure import Structure
 from hpcluster.store.inputs.formats.delimited.totals import are_totals, column_sums
 from hpcluster.store.inputs.options import InputOptions
-from hpcluster.store.inputs.parts import parts_note, parts_of
+from hpcluster.store.inputs.parts import drop_ids, parts_note, parts_of
 from hpcluster.store.inputs.reader import Request
 from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, decoding
 from hpcluster.store.inputs.vectors import Fields, wanted_vectors
@@ -150,7 +150,7 @@ class _Tables:
 
     def share(self, number: int, n_shares: int, n_threads: int) -> _Share:
         low, high = (self.n_bytes * side // n_shares for side in (number, number + 1))
-        return _Share(partial(self._read, range(low, high), n_threads))
+        return _Share(partial(self._read, range(low, high), self._options.n_threads or n_threads))
 
     def _read(self, mine: range, n_threads: int, report: list[_Progress]) -> Iterator[Batch]:
         for number, (start, end) in enumerate(itertools.pairwise([0, *self._ends])):
@@ -198,7 +198,8 @@ class _Tables:
                     f"{self._files[item.number]} has {n_rows[item.number]:,} rows, but its first "
                     f"line says {item.n_stated_rows:,}; copy it again, or correct that line"
                 )
-        about.has_ids = all(item.has_ids for item in ranges)
+        if about.has_ids and (bare := next((it for it in ranges if not it.has_ids), None)):
+            drop_ids(about, str(self._files[bare.number]))
         about.parts = parts_of(self._files, n_rows)
         about.notes[:0] = [parts_note(len(about.parts), self._files)] * bool(about.parts)
         if n_titles := sum(item.n_titles for item in ranges):

@@ -34,7 +34,7 @@ class Corpus:
     ) -> None:
         self.numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self.frequencies = np.zeros(0, np.int64)  # the documents that hold each term
-        self.spool, self.n_samples, self.has_ids = Spool(scratch), 0, True
+        self.spool, self.n_samples, self.has_ids = Spool(scratch), 0, False
         waiting, n_entries, counts = [], 0, [0] * len(files)
         for number, path in enumerate(files):
             for document in read(path):
@@ -59,9 +59,10 @@ class Corpus:
         frequencies = np.bincount(indices, minlength=len(self.numbers))
         frequencies[: len(self.frequencies)] += self.frequencies
         self.frequencies, self.n_samples = frequencies, self.n_samples + len(bags)
-        self.has_ids &= None not in ids
+        self.has_ids |= any(item is not None for item in ids)
         whole = all(type(item) is int and abs(item) < 1 << 63 for item in ids)
-        stored_ids = np.array(ids) if whole else encode_ids(list(map(str, ids)))
+        texts = ("" if item is None else str(item) for item in ids)
+        stored_ids = np.array(ids) if whole else encode_ids(list(texts))
         self.spool.add(Batch(rows, None if None in weights else np.array(weights), stored_ids))
 
     def stream(self, about: Description, idf: np.ndarray | None = None) -> Stream:

@@ -31,6 +31,6 @@ READER: Reader = Reader(
     signatures=(b"PAR1\x15",),
     recognizes=lambda head: head.data.startswith(b"PAR1") and head.ending in READER.endings,
     is_store=delta.is_table,
-    modules=("pyarrow",),
+    modules=("pyarrow.parquet", "pyarrow.compute"),
     extra="tables",
 )
