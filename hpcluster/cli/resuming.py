@@ -19,6 +19,7 @@ import hpcluster
 from hpcluster.cli.job import Job
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import SHARED_BYTES, Journal, State
+from hpcluster.core.wording import printable
 from hpcluster.options.fields import Options
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
@@ -164,6 +165,6 @@ class Checkpoints(Journal):
         except InputError as error:
             if not self._warned and not self._signals.received:
                 with suppress(OSError):
-                    print(f"hpcluster: warning: {error}", file=sys.stderr, flush=True)
+                    print(printable(f"hpcluster: warning: {error}"), file=sys.stderr, flush=True)
             self._warned = True
         self._due = monotonic() + self._interval

@@ -47,9 +47,9 @@ class Signals:
             yield
 
     @contextmanager
-    def interrupting(self, here: bool = True) -> Iterator[None]:
+    def interrupting(self) -> Iterator[None]:
         """A section that never looks at `received`, and so is broken off if it goes on."""
-        self._impatient = here
+        self._impatient = True
         try:
             yield
         finally:

@@ -58,6 +58,17 @@ def test_documents(follow):
     assert Path("figures/view.svg").exists()
 
 
+def test_embeddings_in_parquet(follow):
+    exec(examples("docs/walkthroughs.md", "python", "Embeddings in Parquet")[0], {})
+    follow(examples("docs/walkthroughs.md", "sh", "Embeddings in Parquet"))
+    joined = pd.read_parquet("embeddings").merge(pd.read_parquet("labels.parquet"), on="id")
+    assert len(joined) == 2000 and joined["label"].nunique() == 8
+    assert (joined.groupby("label")["topic"].nunique() == 1).all()
+    assert (
+        pd.read_parquet("new-labels.parquet")["label"].tolist() == joined["label"][1500:].tolist()
+    )
+
+
 def test_a_large_run_under_slurm(follow, with_slurm):
     if with_slurm.n_nodes < 2:
         pytest.skip("the walk-through asks for two nodes")

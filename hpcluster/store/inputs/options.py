@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
@@ -33,7 +33,7 @@ class InputOptions:
     text_field: str = "text"  # of JSON lines
     scratch: Path | str | None = None  # the folder for the converted copy of a non-HDF5 input
     dry_run: bool = False  # describe an input that needs converting, and leave it unread
-    n_threads: int | None = None  # that a rank parses text with; None is its share of the cores
+    n_threads: int | None = field(default=None, compare=False)  # that a rank parses text with
     cache_bytes: int = 1 << 29  # at most this much of partly read, decompressed chunks
 
     def __post_init__(self) -> None:

@@ -138,7 +138,8 @@ def _batch(records: list[Any], width: int, choice: Choice, markers: list[float])
 def _ids(values: list[Any], origin: str) -> np.ndarray:
     from hpcluster.store.inputs.arrow import ids_of, strings
 
-    return ids_of(strings(["" if it is None else str(it) for it in values]), origin)
+    whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in values)
+    return ids_of(strings(["" if it is None else str(it) for it in whole]), origin)
 
 
 READER = Reader(
