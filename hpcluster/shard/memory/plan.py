@@ -21,6 +21,7 @@ _LEAST_BLOCK_ROWS = 64
 _LEAST_SHARED_VALUES = 1 << 15  # less is not worth handing to a thread
 _LEAST_NARROW_BYTES = 32 * MB  # of a rank's widened rows; fewer are not worth widening again
 _LEAST_SPARE_BYTES = 16  # for each narrow row, which is enough for a search's bounds
+_WIDENED_BYTES = 8 * MB  # a block of this size is made in reused memory, and stays in the cache
 _VISIT_BYTES_PER_ROW = 64  # lists of rows, costs, and spilled state on loan
 
 
@@ -143,10 +144,11 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     as_stored = in_place and not preparation.changes_rows
     copies = 1 if as_stored and preparation.options.missing != "skip" else 5
     visit_bytes = n_threads * ((copies + bool(codebook)) * row_bytes + _VISIT_BYTES_PER_ROW)
+    most = max(ALLOWANCE, budget.n_bytes / 8) / visit_bytes
     if codebook:
+        most = min(most, max(needs.block_rows, _WIDENED_BYTES / row_bytes, _LEAST_BLOCK_ROWS))
         saved = preparation.dtype_of(source).itemsize - codebook.code_bytes
         row_bytes += 8 * preparation.unit_length - source.n_features * saved
-    most = max(ALLOWANCE, budget.n_bytes / 8) / visit_bytes
     size = block_rows(source, n_rows, n_threads, needs.block_rows, most)
     working = min(size, n_rows) * visit_bytes + 4 * MB * n_threads  # pages are mapped 2 MB at once
     if source.chunk_rows > size or source.sparse:
