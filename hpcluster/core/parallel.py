@@ -70,6 +70,10 @@ class Group:
         """Merge the ranks' items in rank order, two at a time. `merge` must be associative."""
         return item
 
+    def exchange(self, items: list[T]) -> list[T]:
+        """Send items[r] to rank r. Returns what each rank sent to this one, in rank order."""
+        return items
+
     def broadcast(self, item: T, root: int = 0) -> T:
         return item
 
@@ -199,6 +203,13 @@ class MpiGroup(Group):
     def combine(self, item: T, merge: Callable[[T, T], T]) -> T:
         with self._counted(item):
             return self._comm.allreduce(item, merge)
+
+    def exchange(self, items: list[T]) -> list[T]:
+        with self._counted(items):
+            others = [None if rank == self.rank else item for rank, item in enumerate(items)]
+            received = self._comm.alltoall(others)
+        received[self.rank] = items[self.rank]
+        return received
 
     def broadcast(self, item: T, root: int = 0) -> T:
         with self._counted(item):
