@@ -129,6 +129,8 @@ def _are_rows(rows: Rows, n_rows: int, n_columns: int) -> bool:
 
 def seconds_by_rank(group: Group, monitor: Monitor) -> dict[str, np.ndarray]:
     """Collective. Each phase's seconds on each rank. Communicating is a part of the others."""
-    ranks = group.gather_all({**monitor.seconds, "communicating": group.seconds})
-    phases = dict.fromkeys(phase for seconds in ranks for phase in seconds)
-    return {phase: np.array([seconds.get(phase, 0.0) for seconds in ranks]) for phase in phases}
+    mine = {**monitor.seconds, "communicating": group.seconds}
+    phases = group.combine(dict.fromkeys(mine), lambda left, right: left | right)
+    seconds = np.zeros((len(phases), group.size))
+    seconds[:, group.rank] = [mine.get(phase, 0.0) for phase in phases]
+    return dict(zip(phases, group.sum(seconds), strict=True))

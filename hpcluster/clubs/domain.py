@@ -103,12 +103,15 @@ def _grain(sample: PointSample) -> tuple[np.ndarray, bool]:
         found = np.unique(values) if len(found) <= _MOST_LEVELS else found
         return found[: _MOST_LEVELS + 1]
 
+    def merged(left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
+        return [np.union1d(*both)[: _MOST_LEVELS + 1] for both in zip(left, right, strict=True)]
+
     mine = [levels(values) for values in sample.draw.points.T]
     few = np.flatnonzero(sample.group.max(np.array(list(map(len, mine)))) <= _MOST_LEVELS)
-    by_rank = sample.group.gather_all([mine[axis] for axis in few])
+    by_axis = sample.group.combine([mine[axis] for axis in few], merged)
     grain, even, flags = np.zeros(sample.width), np.zeros(sample.width, bool), 0
-    for axis, parts in zip(few, zip(*by_rank, strict=True), strict=True):
-        gaps = np.sort(np.diff(np.unique(np.concatenate(parts))))
+    for axis, found in zip(few, by_axis, strict=True):
+        gaps = np.sort(np.diff(found))
         even[axis], flags = not len(gaps), flags + (len(gaps) == 1)
         if 0 < len(gaps) < _MOST_LEVELS:
             grain[axis] = gaps[len(gaps) // 4]
@@ -123,7 +126,7 @@ def _distinct_share(sample: PointSample) -> float:
     words, rate = (sample.draw.points + 0.0).view(np.int64), min(1.0, _HASHED / sample.n_points)
     factors = np.random.default_rng(0).integers(1 << 62, size=sample.width) | 1
     hashes = hashing.uniforms_at(0, np.einsum("pa,a->p", words ^ (words >> 32), factors))
-    seen = np.unique(np.concatenate(sample.group.gather_all(np.unique(hashes[hashes < rate]))))
+    seen = sample.group.combine(np.unique(hashes[hashes < rate]), np.union1d)
     share = len(seen) / rate / sample.n_points
     return share if share < 0.8 and len(seen) / rate > _FEW_POINTS else 1.0
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -38,6 +40,11 @@ class Finishers:
         if len(order) == self.count:
             self.limit = self.times[-1]
 
+    def merged(self, other: Finishers) -> Finishers:
+        both = copy.copy(self)
+        both.enter(other.numbers, other.times)
+        return both
+
 
 def earliest(
     shard: Shard, count: int, enter: Callable[[Block, Finishers], None], group: Group
@@ -45,18 +52,7 @@ def earliest(
     """Collective. The global numbers of up to `count` rows, in the order in which they finish."""
     with nullcontext() if group is shard.group else group.apart():
         mine, *others = shard.fold(lambda: Finishers(count), enter)
-    for other in others:
-        mine.enter(other.numbers, other.times)
-    if group.size == 1:
-        return mine.numbers
-    # Once each rank has its share of the count in, later rows need not be sent.
-    share = math.ceil(count / group.size)
-    cut = group.max(np.array([mine.times[share - 1] if len(mine.times) >= share else np.inf]))
-    sent = mine.times <= cut[0]
-    parts = group.gather_all((mine.numbers[sent], mine.times[sent]))
-    winners = Finishers(count)
-    winners.enter(*map(np.concatenate, zip(*parts, strict=True)))
-    return winners.numbers
+    return group.combine(functools.reduce(Finishers.merged, others, mine), Finishers.merged).numbers
 
 
 def draw(shard: Shard, count: int, key: int, masses: Callable[[Block], np.ndarray]) -> np.ndarray:
