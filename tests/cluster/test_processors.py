@@ -1,0 +1,33 @@
+"""k-means gives the same bits on a processor without AVX2 or fused multiplication."""
+
+import platform
+import sys
+
+import numpy as np
+import pytest
+from reference import blobs
+from trials import bits
+
+# Numba then compiles for a processor of 2008, and NumPy keeps to its oldest loops.
+OLD_PROCESSOR = {
+    "NUMBA_CPU_NAME": "nehalem",
+    "NUMBA_CPU_FEATURES": "+sse4.2,+popcnt",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_ICL AVX512_SPR",
+}
+SCRIPT = """
+import sys
+from hpcluster.cli.main import run
+from hpcluster.kernels.base.cache import processor_name
+print(processor_name(), run(sys.argv[1:]))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 belongs to x86")
+def test_a_processor_without_avx2(cli, launch, tmp_path):
+    np.save("in.npy", blobs(20_000, 24, 40)[0].astype(np.float32))
+    words = "kmeans", "in.npy", "-k", 50, "--max-iter", 5, "--tol", 0
+    assert cli(*words, "-o", "new.h5").returncode == 0
+    script = sys.executable, "-c", SCRIPT
+    ran = launch(*script, *words, "-o", "old.h5", cwd=tmp_path, env=OLD_PROCESSOR, timeout=400)
+    assert ran.stdout.splitlines()[-1:] == ["nehalem 0"], ran.stderr
+    assert bits("old.h5") == bits("new.h5")
