@@ -81,6 +81,10 @@ class Algorithm(ABC, Generic[OptionsT, PartsT]):
     def fit(self, shard: Shard, options: OptionsT, monitor: Monitor) -> Model:
         """Collective. The replicated model. Each row's label is left in its block."""
 
+    def later_stages(self, options: OptionsT) -> OptionsT | None:
+        """The options of a short fit that skips this one's first stage, to compile the rest."""
+        return None
+
     # Applying
 
     @abstractmethod

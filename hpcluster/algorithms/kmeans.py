@@ -115,6 +115,11 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
             options = dataclasses.replace(options, init=in_shard_units(init))
         return fit_kmeans(shard, options, monitor)
 
+    def later_stages(self, options: KMeansOptions) -> KMeansOptions:
+        return dataclasses.replace(
+            options, init="random", counts="", n_init=1, max_iter=10, tol=0.0, split="auto"
+        )
+
     def unpack(self, model: Model) -> tuple[np.ndarray, Metric]:
         return model.centers, METRICS[model.metric]
 

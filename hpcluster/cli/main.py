@@ -30,6 +30,7 @@ COMMANDS = {
     "export": "write a result's labels and identifiers as CSV or Parquet",
     "convert": "turn any readable input into plain HDF5",
     "generate": "write test data whose clusters are known",
+    "check": "test this installation under the site's launcher, and compile the kernels",
     "speedup": "plot the times of one command on several numbers of ranks",
 }
 _EXAMPLES = """\

@@ -1,6 +1,8 @@
 """Compiled kernels are reused whenever they can be, and never when they are stale."""
 
+import pickle
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +11,8 @@ import numpy as np
 import pytest
 
 import hpcluster
+from hpcluster import pipeline
+from hpcluster.cli import first_run
 from hpcluster.kernels.base import cache
 from hpcluster.kernels.base.compile import kernel, routine
 
@@ -123,3 +127,22 @@ def test_a_user_s_own_numba_functions_are_left_alone(own_cache):
     assert kernel(lambda n: filled(n).sum())(3) == 21
     assert numba.njit(lambda n: np.full(n, 7, np.int8).sum())(3) == 21
     assert not numba.config.CACHE_LOCATOR_CLASSES
+
+
+def test_a_first_run_rehearses_its_later_stages_beside_it(
+    cli, tmp_path, monkeypatch, child_environment
+):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(cache, "_cache_folder", lambda source: tmp_path)
+        missing = kernel(doubled)
+    real_fit, rehearsals = pipeline.fit, []
+    monkeypatch.setattr(first_run, "_run_beside", lambda it, cleanup: rehearsals.append(it))
+    monkeypatch.setattr(first_run, "node_limits", lambda: [(1 << 40, "plenty")])
+    monkeypatch.setattr(pipeline, "fit", lambda *given: missing(1) and real_fit(*given))
+    cache.cache_root().mkdir(parents=True, exist_ok=True)
+    for _ in "cold", "warm":
+        assert cli("kmeans", "--threads", 2).returncode == 0
+    (rehearsal,) = rehearsals
+    assert rehearsal.options.init == "random" and rehearsal.dtype == "float32"
+    program = [sys.executable, "-c", first_run._PROGRAM]
+    subprocess.run(program, input=pickle.dumps(rehearsal), env=child_environment, check=True)

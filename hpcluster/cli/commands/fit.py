@@ -31,6 +31,7 @@ class FitCommand:
 
     def run(self, job: Job) -> None:
         from hpcluster import pipeline
+        from hpcluster.cli.first_run import compiling_ahead
         from hpcluster.cli.labelling import labelling_job
 
         algorithm, asked, group = self._algorithm, job.arguments, job.group
@@ -43,9 +44,10 @@ class FitCommand:
             untyped = {name: defaults[name] for name in defaults.keys() - typed.keys()}
             options = dataclasses.replace(options, **untyped)
             settings = pipeline.Settings(options, preparation, course.resources)
-            course.run(
-                algorithm,
-                [options, preparation],
-                lambda: pipeline.plan_fit(algorithm, source, settings, group),
-                lambda monitor: pipeline.fit(algorithm, source, settings, group, monitor),
-            )
+            with compiling_ahead(job, algorithm, source, settings):
+                course.run(
+                    algorithm,
+                    [options, preparation],
+                    lambda: pipeline.plan_fit(algorithm, source, settings, group),
+                    lambda monitor: pipeline.fit(algorithm, source, settings, group, monitor),
+                )

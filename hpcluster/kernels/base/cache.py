@@ -13,14 +13,15 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 from numba.core.sigutils import normalize_signature
 
 from hpcluster.core.launcher import launcher_rank
@@ -33,12 +34,29 @@ _IMPORT = re.compile(r"^(?:from|import) (hpcluster[\w.]*)(?: import (\([^)]*|.*)
 _PATIENCE_SECONDS = 120.0  # a process that compiles for longer has probably been suspended
 
 _log = logging.getLogger("hpcluster")
+_awaiting_a_miss: list[Callable[[], None]] = []
 
 
 def cache_root() -> Path:
     """The folder that holds all compiled kernels."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(os.environ.get("NUMBA_CACHE_DIR") or home, "hpcluster").absolute()
+
+
+def processor_name() -> str:
+    """The processor that kernels are compiled for, such as "znver4"."""
+    return _target()[1]
+
+
+@contextmanager
+def on_first_miss(act: Callable[[], None]) -> Iterator[None]:
+    """Call `act` once, from any thread, if a kernel that the section needs is not in the cache."""
+    _awaiting_a_miss.append(act)
+    try:
+        yield
+    finally:
+        if act in _awaiting_a_miss:
+            _awaiting_a_miss.remove(act)
 
 
 class Locator:
@@ -84,6 +102,8 @@ class KernelCache(FunctionCache):
             return loaded
         with suppress(OSError, Busy):  # then this process compiles for itself
             self._lock_path.parent.mkdir(parents=True, exist_ok=True)
+            while _awaiting_a_miss:
+                _awaiting_a_miss.pop()()
             self.miss.enter_context(lock_file(self._lock_path, _PATIENCE_SECONDS))
         if gc.isenabled():  # the compiler makes millions of objects, and keeps most
             gc.disable()
@@ -123,12 +143,14 @@ def _say_unwritable(cause: str) -> None:
         )
 
 
+def _target() -> tuple[str, str, str]:
+    """The platform, the processor's name and its features."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
 @functools.cache
 def _processor() -> str:
-    from numba.core.registry import cpu_target
-
-    target = cpu_target.target_context.codegen().magic_tuple()
-    return hashlib.sha256(repr(target).encode()).hexdigest()[:8]
+    return hashlib.sha256(repr(_target()).encode()).hexdigest()[:8]
 
 
 @functools.cache
