@@ -23,10 +23,24 @@ class Coordinate(NamedTuple):
     attributes: dict[str, Any]  # JSON values, such as units and calendar
 
     def equals(self, other: Coordinate | None) -> bool:
-        if other is None or self.attributes.get("units") != other.attributes.get("units"):
+        """Whether they name the same places or times, to the precision of the coarser one."""
+        if other is None or self.dims != other.dims:
             return False
-        floats = self.values.dtype.kind == other.values.dtype.kind == "f"
-        return self.dims == other.dims and np.array_equal(self.values, other.values, floats)
+        units = {str(item.attributes.get("units")) for item in (self, other)}
+        if len(units) > 1 and any(" since " in text for text in units):
+            return False
+        both = self.values, other.values
+        if any(values.dtype.kind != "f" for values in both):
+            return np.array_equal(*both)
+        coarser = min((values.dtype for values in both), key=lambda dtype: dtype.itemsize)
+        own, theirs = (values.astype(coarser, copy=False) for values in both)
+        return np.array_equal(own, theirs, equal_nan=True)
+
+    def is_reordering_of(self, other: Coordinate | None) -> bool:
+        if other is None or len(self.dims) != 1 or self.values.shape != other.values.shape:
+            return False
+        own, theirs = (item._replace(values=np.sort(item.values)) for item in (self, other))
+        return own.equals(theirs) and not self.equals(other)
 
     def counted_as(self, other: Coordinate) -> Coordinate:
         """Times in the units of `other`, where each counts from a date of its own."""

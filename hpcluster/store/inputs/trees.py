@@ -54,7 +54,7 @@ def open_series(readers: dict[Path, Reader | None], request: Request) -> Opened 
         grids.append(grid)
     dimensions = {_continued(grids[0], grid) for grid in grids[1:]}
     if len(dimensions) > 1 or None in dimensions:
-        _refuse_mosaic(list(trees), grids)
+        _refuse_near_series(list(trees), grids)
         return None
     dimension, top = str(dimensions.pop()), openers[0]()
     series = Series(dimension, sum(grid.column_dims[dimension] for grid in grids), openers)
@@ -133,9 +133,14 @@ def _continued(first: Grid, other: Grid) -> str | None:
     return differing[0] if len(differing) == 1 else None
 
 
-def _refuse_mosaic(paths: list[Path], grids: list[Grid]) -> None:
-    """Files that cover the same rows at other times, among files that cover other rows."""
+def _refuse_near_series(paths: list[Path], grids: list[Grid]) -> None:
+    """Refuse files that are neither one series nor plainly different rows."""
     for path, grid in zip(paths[1:], grids[1:], strict=True):
+        for name, item in grids[0].coordinates_on(grids[0].row_dims).items():
+            if item.is_reordering_of(grid.coordinates.get(name)):
+                raise InputError(
+                    f"{path} stores {name} in another order than {paths[0]}; sort both by {name}"
+                )
         if (dimension := _continued(grids[0], grid)) is not None:
             raise InputError(
                 f"{path} continues {paths[0]} along {dimension}, but other files of this input "

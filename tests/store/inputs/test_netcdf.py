@@ -1,6 +1,7 @@
 """netCDF 3 and 4 read as netCDF4-python reads them, and pair their variables by dimension name."""
 
 import os
+import resource
 import warnings
 
 import netCDF4
@@ -190,9 +191,24 @@ def test_years_that_each_count_from_their_own_start_or_have_no_times(read, netcd
     assert_array_equal(read(*bare, feature_axis="time").rows, np.r_[SST, WIND].reshape(14, -1).T)
 
 
+def test_a_series_of_more_files_than_can_be_open(read, netcdf, tmp_path):
+    for day in range(300):
+        lat = (LAT / 3).astype("f4" if day % 2 else "f8")
+        netcdf(f"{day}.nc", FORMS[day % 3], lat=(["lat"], lat), v=(CUBE, SST[:1] + day))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 140, limits[1]))  # noqa: PTH208
+    try:
+        found = read(tmp_path, feature_axis="time")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert_array_equal(found.rows, SST[0].reshape(-1, 1) + np.arange(300))
+
+
 def test_tiles_are_stacked_and_a_mosaic_of_years_is_a_question(read, refusal, netcdf):
     tiles = [year(netcdf, 1, np.s_[:2]), year(netcdf, 2, np.s_[:2], LAT + 200)]
     found = read(*tiles, dataset="v", feature_axis="time")
     assert found.rows.shape == (32, 2) and found.about.grid.row_dims == {"lat": 8, "lon": 4}
+    flipped = year(netcdf, 8, np.s_[2:4], LAT[::-1])
+    assert "lat in another order" in refusal(tiles[0], flipped, dataset="v", feature_axis="time")
     later = year(netcdf, 4, np.s_[2:4])
     assert "4.nc continues" in refusal(*tiles, later, dataset="v", feature_axis="time")

@@ -23,7 +23,7 @@ _LOCK = threading.RLock()  # the library is not safe in several threads
 def _open_file(path: Path) -> Any:
     import netCDF4
 
-    file = netCDF4.Dataset(path)
+    file = netCDF4.Dataset(path, keepweakref=True)  # so that it closes as soon as it is dropped
     file.set_auto_maskandscale(False)
     file.set_auto_chartostring(False)
     return file

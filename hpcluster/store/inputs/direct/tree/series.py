@@ -51,7 +51,8 @@ def joined(first: Node, series: Series, parent: Branch | None = None) -> Node | 
     if not isinstance(first, Variable) or series.dimension not in first.dims:
         return first
     if first.is_dimension:
-        units = {it.attribute("units") if it.has_values else None for it in series.parts(first)}
+        parts = (open_top().variable(first.name) for open_top in series.tops)
+        units = {part.attribute("units") if part and part.has_values else None for part in parts}
         if units != {first.attribute("units")}:
             return None  # it has no values, or each file counts from its own date
     return _JoinedVariable(first, series, parent)

@@ -116,10 +116,8 @@ def check_order(about: Description, like: Description | None) -> None:
     if not (about.grid and like and like.grid):
         return
     for name in about.grid.column_dims:
-        own, theirs = about.grid.coordinates.get(name), like.grid.coordinates.get(name)
-        if own is None or theirs is None or np.array_equal(own.values, theirs.values):
-            continue
-        if np.array_equal(np.sort(own.values), np.sort(theirs.values)):
+        own = about.grid.coordinates.get(name)
+        if own is not None and own.is_reordering_of(like.grid.coordinates.get(name)):
             raise InputError(
                 f"{about.name} stores {name} in another order than {like.name}, so their columns "
                 f"differ; sort both by {name}"
