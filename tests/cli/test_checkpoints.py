@@ -23,6 +23,7 @@ from hpcluster.core.errors import InputError
 from hpcluster.source import Source
 from hpcluster.store import checkpoint
 from hpcluster.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from hpcluster.store.inputs import fingerprint
 from hpcluster.store.outputs.lock import sole_job
 from hpcluster.store.outputs.output import Output
 from hpcluster.store.workload import Workload
@@ -210,6 +211,20 @@ def test_data_counts_by_content_and_resources_not_at_all(cli, stopped, tmp_path)
     assert ran.returncode == 2 and "other data" in ran.stderr
     resources = "--memory", "1K", "--search", "full", "--no-balance", "--checkpoint-every", 1
     ran = cli("kmeans", "moved.npy", *KMEANS[2:], "-o", "r.h5", *resources)
+    assert ran.returncode == 0 and "resuming" in ran.stderr
+
+
+@pytest.mark.parametrize("saved_by", ["this version", "0.1.0"])
+def test_a_large_input_resumes_by_its_time(cli, stopped, tmp_path, monkeypatch, saved_by):
+    monkeypatch.setattr(fingerprint, "_WHOLE_BYTES", 0)
+    os.utime(tmp_path / "in.npy", (5.25, 5.25))
+    with monkeypatch.context() as patch:
+        if saved_by == "0.1.0":
+            patch.setattr(fingerprint, "_NANOSECONDS", 1)  # which it counted
+        stopped(*KMEANS)
+    if saved_by == "this version":
+        os.utime(tmp_path / "in.npy", (5, 5))  # as in a copy by tar
+    ran = cli(*KMEANS, "-o", "r.h5")
     assert ran.returncode == 0 and "resuming" in ran.stderr
 
 

@@ -4,7 +4,13 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+
+from hpcluster.store.inputs.direct.arrays import MemoryArray
+from hpcluster.store.inputs.direct.dimensions import spread
+from hpcluster.store.inputs.direct.fields import Field, row_view
 
 CUBE = np.random.default_rng(0).random((3, 5, 2))
 KEPT = CUBE[..., 0] > 0.4
@@ -31,6 +37,19 @@ def test_weights_without_names_are_broadcast_only_where_that_is_unambiguous(read
     by_line = read(square, weights=npy("w.npy", [[1], [2], [3]]))
     assert_array_equal(by_line.weights, np.repeat([1, 2, 3], 3))
     assert "neither the rows (3, 5)" in refusal(cube, mask=npy("m.npy", np.ones(4)))
+
+
+@settings(max_examples=60)
+@given(st.lists(st.integers(1, 3), min_size=4, max_size=4), st.permutations("abcd"), st.data())
+def test_any_dimensions_in_any_order_are_spread_by_name(sizes, order, data):
+    dims = dict(zip("abcd", sizes, strict=True))
+    names = order[: data.draw(st.integers(1, 4))]
+    values = np.random.default_rng(0).random([dims[name] for name in names])
+    array = MemoryArray(None, None, values.shape, values.dtype, values)
+    expected = np.einsum(f"{''.join(names)},abcd->abcd", values, np.ones(sizes)).ravel()
+    start, stop = sorted(data.draw(st.integers(0, len(expected))) for _ in range(2))
+    found = spread(Field(row_view(array, (), names=names)), dims).read(start, stop)
+    assert_array_equal(found.ravel(), expected[start:stop])
 
 
 def test_a_mask_in_a_column_or_another_file(read, refusal, write):

@@ -191,17 +191,18 @@ def test_years_that_each_count_from_their_own_start_or_have_no_times(read, netcd
     assert_array_equal(read(*bare, feature_axis="time").rows, np.r_[SST, WIND].reshape(14, -1).T)
 
 
-def test_a_series_of_more_files_than_can_be_open(read, netcdf, tmp_path):
-    for day in range(300):
+def test_a_series_of_more_files_than_can_be_open(read, netcdf, tmp_path, monkeypatch):
+    monkeypatch.setattr("hpcluster.store.inputs.direct.handles._MAX_OPEN", 4)
+    for day in range(60):
         lat = (LAT / 3).astype("f4" if day % 2 else "f8")
         netcdf(f"{day}.nc", FORMS[day % 3], lat=(["lat"], lat), v=(CUBE, SST[:1] + day))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 140, limits[1]))  # noqa: PTH208
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 16, limits[1]))  # noqa: PTH208
     try:
         found = read(tmp_path, feature_axis="time")
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert_array_equal(found.rows, SST[0].reshape(-1, 1) + np.arange(300))
+    assert_array_equal(found.rows, SST[0].reshape(-1, 1) + np.arange(60))
 
 
 def test_tiles_are_stacked_and_a_mosaic_of_years_is_a_question(read, refusal, netcdf):
