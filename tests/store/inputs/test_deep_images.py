@@ -79,6 +79,17 @@ def test_a_geotiff(read, tmp_path, dtype, nodata):
     assert [grid.coordinates[name].values[1] for name in "xy"] == [545, 870]
 
 
+@pytest.mark.parametrize("storage", ["plain", "tiles"])
+def test_pixels_that_the_files_mask_hides_are_missing(read, tmp_path, storage):
+    shown = PIXELS[..., 5] > 9000
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        how = {"metadata": None} | ({"tile": (16, 16)} if storage == "tiles" else {})
+        file.write(PIXELS[..., :3], photometric="rgb", **how)
+        file.write(shown, subfiletype=4, photometric="mask", **how)
+    expected = np.where(shown[..., None], PIXELS[..., :3], np.nan)
+    assert_array_equal(read(path).rows, expected.reshape(-1, 3))
+
+
 @pytest.mark.parametrize("mode", ["P", "1"])
 def test_a_palette_gives_its_colours(read, tmp_path, mode):
     image = Image.fromarray(PIXELS[..., :3].astype("u1")).convert(mode)

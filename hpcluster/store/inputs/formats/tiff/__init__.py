@@ -17,7 +17,7 @@ from hpcluster.store.inputs.direct.handles import damage_named
 from hpcluster.store.inputs.direct.tables import matrix_table
 from hpcluster.store.inputs.formats.images import image_stream
 from hpcluster.store.inputs.formats.tiff.geo import georeference, nodata_coding
-from hpcluster.store.inputs.formats.tiff.pages import stacked_pages
+from hpcluster.store.inputs.formats.tiff.pages import MaskedArray, stacked_pages
 from hpcluster.store.inputs.reader import Opened, Reader, Request
 
 _AXIS_NAMES = {"Y": "y", "X": "x", "Z": "z", "T": "time", "S": "band", "C": "channel"}
@@ -35,6 +35,10 @@ def _open(path: Path, request: Request) -> Opened:
             stream.about.grid = georeference(page)
             return stream
         array, letters = stacked_pages(images, path, request.handles)
+        size = (page.imagelength, page.imagewidth)
+        if masks := [it for it in file.series if it.keyframe.is_mask and it.shape == size]:
+            mask, _ = stacked_pages(masks[:1], path, request.handles)
+            array = MaskedArray(array, mask, (letters.index("Y"), letters.index("X")))
         # tifffile writes an array of height × width × bands as pages that are a few pixels wide.
         narrow = array.shape[-1] <= min(_MOST_BANDS_AS_WIDTH, min(array.shape[:-1]) - 1)
         if images[0].kind == "shaped" and letters == "QYX" and narrow:
@@ -51,8 +55,6 @@ def _open(path: Path, request: Request) -> Opened:
         table.grid = georeference(page)
         if len(names) > 2:
             table.notes = [f"the axes of {path} are {', '.join(names)}", *table.notes]
-        if any(item.keyframe.is_mask for item in file.series):
-            table.notes.append(f"the mask that {path} holds beside its bands is not applied")
     return DenseSource(table, request.options, request.like)
 
 

@@ -47,6 +47,28 @@ class _Segments(ChunkedArray):
             return values.reshape(self.chunks if values.size == prod(self.chunks) else extent(cell))
 
 
+class MaskedArray(StoredArray):
+    """An image whose pixels are missing where its mask is 0. `axes` are those of y and x."""
+
+    def __init__(self, image: StoredArray, mask: StoredArray, axes: tuple[int, ...]) -> None:
+        super().__init__(image.handles, image.path, image.shape, image.dtype)
+        self._image, self._mask, self._axes = image, mask, axes
+
+    def read(self, box: Box) -> np.ndarray:
+        return self._image.read(box)
+
+    def chunk_length(self, axis: int) -> int:
+        return self._image.chunk_length(axis)
+
+    def has_gaps(self) -> bool:
+        return True
+
+    def gaps(self, box: Box) -> np.ndarray:
+        hidden = self._mask.read(tuple(box[axis] for axis in self._axes)) == 0
+        others = tuple(axis for axis in range(len(box)) if axis not in self._axes)
+        return np.broadcast_to(np.expand_dims(hidden, others), extent(box))
+
+
 def stacked_pages(images: list[Any], path: Path, handles: Handles) -> tuple[StoredArray, str]:
     """Series of one shape as an array, with tifffile's letter for each of its axes."""
     first, page = images[0], images[0].keyframe
@@ -60,7 +82,7 @@ def stacked_pages(images: list[Any], path: Path, handles: Handles) -> tuple[Stor
     letters = "".join(letter for letter, _ in outer) + own
 
     array: StoredArray
-    if len(images) == 1 and first.dataoffset is not None:
+    if len(images) == 1 and page.dtype != bool and first.dataoffset is not None:
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
         array = RawArray(handles, path, shape, dtype, first.dataoffset)
         needed = first.dataoffset + first.nbytes
