@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Sample:
 
     numbers: np.ndarray  # (m,) rows of the input, ascending
     labels: np.ndarray
-    rows: Rows  # as they were clustered: after scaling, and of length 1 under cosine
+    rows: Rows  # as they were clustered: prepared, and of length 1 under cosine
     ids: np.ndarray | None = None
 
 
@@ -54,11 +54,24 @@ class Result:
     sample: Sample | None = None
     measures: Measures | None = None
     input_paths: tuple[str, ...] = ()  # from the result's folder; no export may replace them
+    # What the steps of a preparation learnt; with the clusters' "means" in the input's columns, if
+    # the model's centres and the sample lie in others. There is then no `scaling`.
+    prepared: dict[str, np.ndarray] | None = None
+
+    @property
+    def mean_rows(self) -> np.ndarray | None:
+        return (self.prepared or {}).get("means")
 
     @property
     def centers(self) -> np.ndarray:
-        """In the input's units."""
-        return self.in_input_units(self.model.centers)
+        """In the input's columns and units."""
+        means = self.mean_rows
+        return self.in_input_units(self.model.centers) if means is None else means
+
+    @property
+    def n_features(self) -> int:
+        """Of the input."""
+        return (self.model.centers if self.mean_rows is None else self.mean_rows).shape[1]
 
     @property
     def n_outliers(self) -> int:
@@ -66,6 +79,21 @@ class Result:
 
     def in_input_units(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.scaling is None else rows * self.scaling[1] + self.scaling[0]
+
+    def as_clustered(self) -> Result:
+        """To show: as if the prepared rows had been the input."""
+        if self.prepared is None or self.mean_rows is None:
+            return self
+        names = self.prepared["columns"].tolist() if "columns" in self.prepared else None
+        about = replace(self.about, columns=names, documents=False) if names else self.about
+        return replace(self, about=about, prepared=None)
+
+    def as_read(self) -> Result:
+        """To show: with the mean rows for centres, and nothing that lies in other columns."""
+        if self.mean_rows is None:
+            return self
+        model = replace(self.model, centers=self.mean_rows)
+        return replace(self, model=model, sample=None, measures=None)
 
     def check(self) -> None:
         """Raises ValueError unless the parts that every result has fit together.
@@ -81,6 +109,11 @@ class Result:
         if self.scaling is not None:
             sound = all(_are_numbers(part, (d,)) for part in self.scaling)
             _require(sound and self.scaling[1].min() > 0, "the scaling does not suit the centres")
+        if self.prepared is not None and (means := self.mean_rows) is not None:
+            sound = means.ndim == 2 and _are_numbers(means, (k, means.shape[1]))
+            sound &= _are_numbers(self.prepared["deviations"], means.shape[1:])
+            sound &= len(self.prepared.get("columns", centers[0])) == d and self.scaling is None
+            _require(sound, "the mean rows do not suit the centres")
         named = about.columns is None or len(about.columns) == self.centers.shape[1]
         _require(named, "the columns' names do not suit the centres")
         if (sample := self.sample) is not None:

@@ -150,6 +150,11 @@ class Source(ABC):
             return max(1, -(-self.n_nonzero // max(self.n_samples, 1)))
         return self.n_features
 
+    @property
+    def original(self) -> Source:
+        """Itself, unless this is only the outline of another source's prepared rows."""
+        return self
+
     def describe_reading(self) -> str:
         return f"read {self.n_samples:,} x {self.n_features:,} from {self.about.name}"
 

@@ -82,7 +82,7 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
                 f"k='auto' needs dense rows, and {name} is sparse; give a range such as 2:30"
             )
         if options.has_given_centers:
-            check_centers(options.init, options.n_clusters, source)
+            check_centers(options.init, options.n_clusters, source.original)
 
     def needs(self, options: KMeansOptions, capacity: Capacity) -> Needs:
         from hpcluster.kmeans.memory import fit_needs

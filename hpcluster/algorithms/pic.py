@@ -48,6 +48,11 @@ hpcluster pic edges.csv -k 10 --affinity edges
     ) -> None:
         if options.takes_graph and (options.metric, preparation.scale) != ("euclidean", "none"):
             raise InputError("a metric and a scale apply to points, not to a graph; leave them out")
+        prepares = source.original is not source or source.original.masked
+        if options.takes_graph and prepares:
+            raise InputError(
+                "steps, column weights and a mask apply to points, not to a graph; leave them out"
+            )
 
     def clustered(self, source: Source, options: PicOptions, group: Group) -> Source:
         from hpcluster.pic.graph import as_graph

@@ -110,6 +110,22 @@ def add_memory(parser: argparse.ArgumentParser) -> None:
     add_options(parser, Resources, "memory")
 
 
+def add_mask(parser: argparse.ArgumentParser) -> None:
+    section(parser, "input").add_argument(
+        "--mask",
+        metavar="NAME",
+        help="a dataset, column or .npy file; rows where it is 0 or missing are labelled -1",
+    )
+
+
+def add_column_weights(parser: argparse.ArgumentParser) -> None:
+    section(parser, "input").add_argument(
+        "--column-weights",
+        metavar="NAME",
+        help="a dataset, a .npy file or 'cos(lat)': a weight on each column's squared difference",
+    )
+
+
 def add_resources(parser: argparse.ArgumentParser) -> None:
     """For every command that holds a shard."""
     add_options(parser, Resources)

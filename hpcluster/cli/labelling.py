@@ -106,7 +106,7 @@ def labelling_job(
         job.note(remark)
     with ExitStack() as stack:
         if asked.inputs or asked.output:
-            inputs = (*asked.inputs, *files, options.weights)
+            inputs = (*asked.inputs, *files, options.weights, options.mask, options.column_weights)
             output = job.claim_output(f".{asked.command}.h5", *inputs)
             job.group.on_root(lambda: check_name_for_labels(output.path))
             scratch = resources.scratch or str(output.path.parent)

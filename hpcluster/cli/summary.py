@@ -23,7 +23,7 @@ def facts_of(result: Result) -> dict[str, Any]:
         "algorithm": model.algorithm,
         "input": result.about.name,
         "n_samples": result.n_samples,
-        "n_features": model.centers.shape[1],
+        "n_features": result.n_features,
         "n_clusters": len(model.centers),
         "metric": model.metric,
         "seed": result.seed,
@@ -37,7 +37,7 @@ def facts_of(result: Result) -> dict[str, Any]:
         "seconds": {phase: float(by_rank.max()) for phase, by_rank in result.seconds.items()},
     }
     if result.about.documents:
-        facts["top_terms"] = top_terms(result)
+        facts["top_terms"] = top_terms(result.as_read())
     elif result.about.columns:
         facts["columns"] = result.about.columns
     return facts
@@ -51,10 +51,14 @@ def text_of(result: Result, facts: dict[str, Any], algorithm: Algorithm) -> str:
         f"{facts['command']}: {found} in {printable(facts['input'])} ({shape})",
         *_cluster_table(result, facts),
     ]
+    if steps := result.options.get("prepare"):
+        width = plural(model.centers.shape[1], "column")
+        lines.append(f"prepared: {printable(steps)}, into {width}; the centres are mean input rows")
     if result.n_outliers:
         lines.append(f"outliers: {plural(result.n_outliers, 'row')}, labelled -1")
     if result.n_skipped:
         why = "a missing value" + (" or no direction" if METRICS[model.metric].unit_length else "")
+        why += " or outside the mask" * bool(result.input_options.get("mask"))
         lines.append(f"skipped: {plural(result.n_skipped, 'row')} with {why}, labelled -1")
     lines.append(f"inertia: {model.inertia:.10g}")
     if fitted and algorithm.iterates:
@@ -79,7 +83,7 @@ def _cluster_table(result: Result, facts: dict[str, Any]) -> list[str]:
     table = [["cluster", "size", "share"]]
     table += [[str(at), f"{sizes[at]:,}", f"{sizes[at] / result.n_samples:.1%}"] for at in shown]
     if "top_terms" not in facts and facts["n_features"] <= _MOST_COLUMNS:
-        table[0] += map(printable, column_names(result))
+        table[0] += map(printable, column_names(result.as_read()))
         for cells, center in zip(table[1:], result.centers[shown], strict=True):
             cells += [number(value, 5) for value in center]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -78,6 +78,19 @@ def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return _writable(weights)
 
 
+def as_column_weights(given: Any, n_columns: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    weights = check_array(
+        given, ensure_2d=False, dtype=np.float64, copy=True, input_name="column_weights"
+    )
+    if weights.shape != (n_columns,):
+        raise InputError(f"column_weights.shape == {weights.shape}, expected {(n_columns,)}")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("column_weights must be 0 or more, and not all 0")
+    return weights
+
+
 class _Part(NamedTuple):
     n_rows: int
     form: str

@@ -26,7 +26,7 @@ from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.core.parallel import Group, MpiGroup
 from hpcluster.core.progress import Printer
 from hpcluster.estimators import persistence
-from hpcluster.estimators.arrays import as_rows, as_source, as_weights
+from hpcluster.estimators.arrays import as_column_weights, as_rows, as_source, as_weights
 from hpcluster.model import Shortfall
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
@@ -51,6 +51,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     labels_: NDArray[np.int32]
     cluster_centers_: NDArray[np.float64]
+    prepared_centers_: NDArray[np.float64]
     cluster_sizes_: NDArray[np.int64]
     n_clusters_: int
     inertia_: float
@@ -82,10 +83,14 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 weights = as_weights(sample_weight, rows.shape[0])
                 given = self._options()
                 settings = pipeline.Settings(*(kind(**kind.among(given)) for kind in kinds))
-            settings = self._with_rows(group.broadcast(settings), rows)
+                column_weights = as_column_weights(given.get("column_weights"), rows.shape[1])
+            names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+            settings, names, column_weights = group.broadcast((settings, names, column_weights))
+            settings = self._with_rows(settings, rows)
             speaks = self.verbose and group.rank == 0
             monitor = Monitor(Printer(sys.stdout) if speaks else Listener())
             source = as_source(rows, weights, group)
+            source.about.columns, source.about.column_weights = names, column_weights
             with pipeline.fit(algorithm, source, settings, group, monitor, _warn) as labelled:
                 self.labels_ = labelled.labels()
                 self._n_threads = labelled.shard.n_threads if group.size > 1 else None
@@ -141,11 +146,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
         if result.model.algorithm != cls._algorithm:
             raise InputError(f"{path} is a result of {result.model.algorithm}; use hpcluster.load")
         saved = result.options | {"random_state": result.seed, "n_clusters": len(result.centers)}
+        saved["column_weights"] = (result.prepared or {}).get("column_weights")
         if saved.get("init") == "given":
             saved["init"] = result.centers
         estimator = cls(**{name: saved[name] for name in cls._get_param_names() if name in saved})
         estimator.n_threads = estimator._n_threads = None
-        estimator.n_features_in_ = result.model.centers.shape[1]
+        estimator.n_features_in_ = result.n_features
         if result.about.columns and not result.about.documents:
             estimator.feature_names_in_ = np.array(result.about.columns, object)
         if labels:
@@ -158,7 +164,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         model, self._result = result.model, result
         self.cluster_centers_, self.cluster_sizes_ = result.centers.copy(), model.sizes
         self.n_clusters_, self.inertia_ = len(model.centers), model.inertia
-        self.n_iter_ = model.n_iter
+        self.n_iter_, self.prepared_centers_ = model.n_iter, model.centers.copy()
 
     def _fitted(self) -> Result:
         if not self.__sklearn_is_fitted__():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hpcluster.estimators.base import Clusterer, Matrix, Seed
 from hpcluster.estimators.persistence import public
@@ -21,7 +21,7 @@ class CLUBS(Clusterer):
         "paper" is the published rule set.
     random_state : int, RandomState or None
         Chooses the sample on which the first passes run.
-    scale, missing, verbose, n_threads, comm
+    prepare, scale, column_weights, missing, verbose, n_threads, comm
         As for `KMeans`.
 
     Attributes
@@ -38,7 +38,9 @@ class CLUBS(Clusterer):
         self,
         *,
         rules: str = "adaptive",
+        prepare: str | None = None,
         scale: str = "none",
+        column_weights: ArrayLike | None = None,
         missing: str = "error",
         verbose: int = 0,
         random_state: Seed = 0,
@@ -46,6 +48,7 @@ class CLUBS(Clusterer):
         comm: Any = None,
     ) -> None:
         self.rules, self.scale, self.missing, self.verbose = rules, scale, missing, verbose
+        self.prepare, self.column_weights = prepare, column_weights
         self.random_state, self.n_threads, self.comm = random_state, n_threads, comm
 
     def outlier_scores(self, X: Matrix) -> NDArray[np.float64]:

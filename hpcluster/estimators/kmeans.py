@@ -50,8 +50,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     theta : float
         "maxmin" takes farthest rows while they lie further out than this share of the distance
         between its first two, and draws the rest as "k-means++" does.
-    scale : {"none", "standard"}
-        Standardise the columns. The centres come back in X's units.
+    prepare : str, optional
+        Steps applied to each row in order, such as "normalize:1e4,log1p,pca:50" or "angle:360@dir".
+    scale : {"none", "standard", "robust"}
+        Scale the columns, after those steps. The centres come back in X's units.
+    column_weights : (d,) array, optional
+        A weight on each column's squared difference.
     missing : {"error", "skip"}
         Refuse a NaN or infinite value, or label its row -1.
     search : {"auto", "full", "bounds", "grid"}
@@ -67,6 +71,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     ----------
     labels_ : (n,) int32
     cluster_centers_ : (k, d) float64
+        With `prepare` or `column_weights`, each cluster's mean row of X.
+    prepared_centers_ : (k, prepared columns) float64
+        The centres as they were fitted, from which `transform` and `inertia_` measure.
     cluster_sizes_ : (k,) int64, over all ranks
     selection_ : dict of arrays
         After a range: k, inertia, calinski_harabasz, davies_bouldin, silhouette, silhouette_error.
@@ -96,7 +103,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         algorithm: str = "lloyd",
         metric: str = "euclidean",
         theta: float = 0.0,
+        prepare: str | None = None,
         scale: str = "none",
+        column_weights: ArrayLike | None = None,
         missing: str = "error",
         search: str = "auto",
         split: str = "auto",
@@ -107,6 +116,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.metric, self.scale, self.missing, self.search = metric, scale, missing, search
+        self.prepare, self.column_weights = prepare, column_weights
         self.theta, self.split, self.n_threads, self.comm = theta, split, n_threads, comm
 
     def _options(self) -> dict[str, Any]:
@@ -152,9 +162,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             return result
         if centers.shape[1:] != (self.n_features_in_,) or not len(centers):
             raise InputError(f"cluster_centers_ must have {self.n_features_in_} columns")
-        if result.scaling is not None:
-            centers = (centers - result.scaling[0]) / result.scaling[1]
-        return dataclasses.replace(result, model=dataclasses.replace(result.model, centers=centers))
+        return pipeline.with_centers(result, centers)
 
     def transform(self, X: Matrix) -> NDArray[np.floating]:
         """The (n, k) distances from each row to each centre; NaN for a skipped row."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from hpcluster.core.errors import InputError
 from hpcluster.estimators.base import Clusterer, Seed
 from hpcluster.estimators.persistence import public
@@ -27,7 +29,7 @@ class PowerIterationClustering(Clusterer):
     metric : {"euclidean", "cosine"}
     max_iter : int
         The most steps of the walk.
-    scale, missing, verbose, random_state, n_threads, comm
+    prepare, scale, column_weights, missing, verbose, random_state, n_threads, comm
         As for `KMeans`.
 
     Attributes
@@ -48,7 +50,9 @@ class PowerIterationClustering(Clusterer):
         n_landmarks: int | None = None,
         metric: str = "euclidean",
         max_iter: int = POWER_STEPS,
+        prepare: str | None = None,
         scale: str = "none",
+        column_weights: ArrayLike | None = None,
         missing: str = "error",
         verbose: int = 0,
         random_state: Seed = 0,
@@ -58,6 +62,7 @@ class PowerIterationClustering(Clusterer):
         self.n_clusters, self.affinity, self.n_landmarks = n_clusters, affinity, n_landmarks
         self.metric, self.max_iter, self.scale, self.missing = metric, max_iter, scale, missing
         self.verbose, self.random_state = verbose, random_state
+        self.prepare, self.column_weights = prepare, column_weights
         self.n_threads, self.comm = n_threads, comm
 
     def _options(self) -> dict[str, Any]:

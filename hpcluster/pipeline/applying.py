@@ -6,6 +6,8 @@ import dataclasses
 import functools
 from contextlib import ExitStack
 
+import numpy as np
+
 from hpcluster.algorithms import algorithm_of
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
@@ -16,12 +18,12 @@ from hpcluster.metrics import METRICS
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
 from hpcluster.pipeline.labelled import Labelled
-from hpcluster.preparation import Preparation, Scaling
+from hpcluster.preparation import Preparation
 from hpcluster.result import Result
 from hpcluster.shard.memory.needs import Capacity
 from hpcluster.shard.memory.plan import MemoryPlan, plan_memory
 from hpcluster.shard.shard import Shard
-from hpcluster.source import Source
+from hpcluster.source import ArraySource, Source
 
 
 def apply(
@@ -62,7 +64,7 @@ def apply(
                 shard.map(label)
         on_failure.pop_all()
     options = result.options | vars(shard.preparation.options) | vars(resources)
-    return Labelled(shard, model, options, watcher)
+    return Labelled(shard, model, options, watcher, result.prepared)
 
 
 def open_rows(
@@ -86,16 +88,31 @@ def plan_apply(result: Result, source: Source, resources: Resources, group: Grou
     return plan_memory(capacity, search_needs(len(result.model.centers), capacity))
 
 
+def with_centers(result: Result, centers: np.ndarray) -> Result:
+    """The result with other centres, which are given in the input's columns and units.
+
+    A cluster's mean row stands for its centre as it was fitted, so that reordering is exact.
+    """
+    options = PreparationOptions(**PreparationOptions.among(result.options))
+    fitted = Preparation.restored(result, options, False, ArraySource(centers)).centers_of(centers)
+    if result.prepared and (means := result.mean_rows) is not None:
+        own = dict(zip(map(bytes, means), result.model.centers, strict=True))
+        fitted = np.array(
+            [own.get(bytes(it), new) for it, new in zip(centers, fitted, strict=True)]
+        )
+        result = dataclasses.replace(result, prepared=result.prepared | {"means": centers})
+    return dataclasses.replace(result, model=dataclasses.replace(result.model, centers=fitted))
+
+
 def _checked(result: Result, source: Source, missing: str | None) -> Preparation:
-    metric, n_features = METRICS[result.model.metric], result.model.centers.shape[1]
+    metric, n_features = METRICS[result.model.metric], result.n_features
     if source.n_features != n_features:
         raise InputError(
             f"{source.about.name} has {source.n_features} columns, but the model was fitted on "
             f"{n_features}; choose the same ones with --columns"
         )
     chosen = PreparationOptions.among(result.options) | ({"missing": missing} if missing else {})
-    scaling = None if result.scaling is None else Scaling(*result.scaling)
-    preparation = Preparation(PreparationOptions(**chosen), metric.unit_length, scaling)
-    metric.check(source)
-    preparation.check(source)
+    options = PreparationOptions(**chosen)
+    preparation = Preparation.restored(result, options, metric.unit_length, source)
+    metric.check(preparation.outline(source))
     return preparation

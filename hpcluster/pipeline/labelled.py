@@ -28,6 +28,7 @@ class Labelled:
     model: Model
     options: dict[str, Any]  # as a result records them
     monitor: Monitor
+    prepared: dict[str, np.ndarray] | None = None  # as a result holds it
 
     def __enter__(self) -> Self:
         return self
@@ -50,6 +51,7 @@ class Labelled:
             self.options,
             versions=versions | {"mpi": shard.group.library()},
             seconds=seconds_by_rank(shard.group, self.monitor),
+            prepared=self.prepared,
             **more,
         )
 

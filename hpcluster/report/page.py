@@ -39,10 +39,10 @@ def drawn_charts(result: Result, path: Path, method: Method) -> Iterator[list[Ch
             picture = view.read_picture(file, result.about.image_shape or ())
         drawn = [
             None if picture is None else view.picture_chart(result, picture),
-            view.view_chart(result),
+            view.view_chart(result.as_clustered()),
             charts.sizes_chart(result),
-            charts.profiles_chart(result),
-            *method.charts(result),
+            charts.profiles_chart(result.as_read()),
+            *method.charts(result.as_clustered()),
             charts.time_chart(result),
         ]
         yield [chart for chart in drawn if chart]
@@ -61,7 +61,7 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
     model = result.model
     figures = {
         "rows": f"{result.n_samples:,}",
-        "terms" if result.about.documents else "columns": f"{model.centers.shape[1]:,}",
+        "terms" if result.about.documents else "columns": f"{result.n_features:,}",
         "clusters": f"{len(model.centers):,}",
         "outliers": result.n_outliers and f"{result.n_outliers:,}",
         "skipped rows": result.n_skipped and f"{result.n_skipped:,}",
@@ -84,8 +84,9 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
 
 def _clusters(result: Result) -> list[dict[str, Any]]:
     """The table's rows, from the largest cluster down."""
+    typical, result = profiles.typical_rows(result), result.as_read()
     model, names = result.model, profiles.column_names(result)
-    colors, typical = canvas.palette(len(model.centers)), profiles.typical_rows(result)
+    colors = canvas.palette(len(model.centers))
     listed = profiles.largest(model.sizes, _MOST_LISTED)
     if result.about.documents:
         terms = profiles.top_terms(result, 10)

@@ -31,6 +31,8 @@ def variance_between(result: Result) -> np.ndarray:
 
 def standard_deviations(result: Result) -> np.ndarray:
     """Of each column over the clustered rows; the part within the clusters is the sample's."""
+    if result.prepared and "deviations" in result.prepared:
+        return np.where(result.prepared["deviations"] > 0, result.prepared["deviations"], 1.0)
     variance, sample = variance_between(result), result.sample
     if sample is not None and not isinstance(sample.rows, Csr):
         inside = sample.labels >= 0

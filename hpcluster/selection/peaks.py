@@ -48,7 +48,7 @@ def has_peaks(shard: Shard, centers: np.ndarray, largest: int, options: KMeansOp
     if len(centers) == 1:
         return False
     key = stream_key(options.seed, "peaks")
-    pilot = Pilot.of(shard, about(shard, affordable_rows(shard.source, PILOT_ROWS), key))
+    pilot = Pilot.of(shard, about(shard, affordable_rows(shard.capacity.source, PILOT_ROWS), key))
 
     def decide() -> bool:
         monitor = shard.monitor or Monitor()

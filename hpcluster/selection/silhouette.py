@@ -31,7 +31,7 @@ def silhouette(
 
     `sizes` and `weights` are the clusters'. A row of weight w counts as w rows.
     """
-    n, source = shard.n_samples, shard.source
+    n, source = shard.n_samples, shard.capacity.source
     quotas, scored = sizes, sizes
     count = affordable_rows(source, _REFERENCES)
     if n > count and (n > _EXACT_ROWS or n * n * source.values_per_row > _EXACT_EFFORT):

@@ -52,7 +52,7 @@ class Strays(NamedTuple):
 
     def ordinary_rows(self, shard: Shard, options: KMeansOptions) -> Shard:
         """Collective. The other rows, or a weighted sample of very many. `close` the result."""
-        count = min(_ORDINARY_ROWS, _ORDINARY_VALUES // shard.source.values_per_row)
+        count = min(_ORDINARY_ROWS, _ORDINARY_VALUES // shard.capacity.source.values_per_row)
         count += _ORDINARY_ROWS_PER_CLUSTER * options.n_clusters
         choose = about(shard, count, stream_key(options.seed, "ordinary"))
 
@@ -107,7 +107,7 @@ class Strays(NamedTuple):
 def find_strays(shard: Shard, seed: int) -> Strays | None:
     """Collective. None unless there are some, and they weigh enough to change a clustering."""
     key, group = stream_key(seed, "strays"), shard.group
-    pilot = Pilot.of(shard, about(shard, affordable_rows(shard.source, _PILOT_ROWS), key))
+    pilot = Pilot.of(shard, about(shard, affordable_rows(shard.capacity.source, _PILOT_ROWS), key))
     middle, limit, typical = group.on_root(lambda: _core(pilot))
     if not limit:  # nearly all rows are the same, so the few others are all there is to cluster
         return None
@@ -130,7 +130,7 @@ def find_strays(shard: Shard, seed: int) -> Strays | None:
     def is_far(block: Block) -> np.ndarray:
         return (costs_at.own(block.rows) > limit).astype(np.float64)
 
-    count = affordable_rows(shard.source, _STRAYS_DRAWN)
+    count = affordable_rows(shard.capacity.source, _STRAYS_DRAWN)
     choose = thinning(shard, 2 * count if n_rows > count else None, stream_key(key, "far"), is_far)
 
     def far_rows(block: Block) -> Choice:

@@ -14,10 +14,9 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.core.threads import run_together
-from hpcluster.exact import FixedPoint
 from hpcluster.options.resources import Resources
-from hpcluster.preparation.preparer import Preparation, Preparer
-from hpcluster.preparation.scaling import Scaling
+from hpcluster.preparation import Preparation
+from hpcluster.preparation.preparer import Preparer
 from hpcluster.preparation.survey import Survey
 from hpcluster.shard.balance import Balancer
 from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
@@ -39,7 +38,11 @@ class Shard:
 
     Rows that are in memory already stay there. Others are kept within `resources.memory`, less
     what the algorithm `needs`, and may move between ranks; `close` such a shard to free its
-    scratch files. One that `keeps_nothing` reads its rows at every pass.
+    scratch files. One that `keeps_nothing` reads its rows at every pass, and one that never
+    `spills` them makes them anew from the source.
+
+    The steps of the `preparation` have been fitted. `n_features`, `sparse` and `dtype` describe
+    the rows after them, as does `capacity.source`, while `source` is the input as it is read.
     """
 
     def __init__(
@@ -51,11 +54,13 @@ class Shard:
         needs: Callable[[Capacity], Needs] = lambda _: Needs(),
         monitor: Monitor | None = None,
         keeps_nothing: bool = False,
+        spills: bool = True,
     ) -> None:
         self.source, self.group, self.preparation = source, group, preparation
-        self.n_features, self.sparse = source.n_features, source.sparse
         self.weighted, self.dtype = source.weighted, preparation.dtype_of(source)
         self.capacity = Capacity(source, group, resources, preparation)
+        self.n_features, self.sparse = self.capacity.source.n_features, self.capacity.source.sparse
+        self.preparer = Preparer(source, preparation)
         self.n_threads, self.needs = self.capacity.n_threads, needs(self.capacity)
         self.resources, self.monitor = resources, monitor
         self.block_cache: BlockCache | None = None
@@ -65,16 +70,15 @@ class Shard:
             size = planning.block_rows(source, len(rows), self.n_threads, self.needs.block_rows)
         else:
             plan = planning.plan_memory(self.capacity, self.needs)
-            plan = dataclasses.replace(plan, keeps_nothing=keeps_nothing)
+            plan = dataclasses.replace(
+                plan, keeps_nothing=keeps_nothing, copied=plan.copied and spills
+            )
             self.block_cache = BlockCache(plan, source, self.n_threads, self._decode)
             size = plan.block_rows
             if monitor and plan.streamed and not keeps_nothing:
                 monitor.listener.note(plan.describe())
         self.blocks = [Block(span, self.block_cache) for span in planning.spans(rows, size)]
-        if preparation.scaling is None and preparation.options.scale == "standard":
-            self._load(preparation._replace(unit_length=False))
-            self.preparation = preparation._replace(scaling=self._standard_scaling())
-        seconds_per_row = self._load(self.preparation)
+        seconds_per_row = self._load()
         if source.own_rows is None and group.size > 1 and resources.balance:
             self.balancer = Balancer(group, self.n_threads, seconds_per_row)
 
@@ -217,12 +221,11 @@ class Shard:
         if self.balancer:
             self.balancer.restart()
 
-    def _load(self, preparation: Preparation) -> float:
+    def _load(self) -> float:
         """Collective. Read, check and prepare every block, and number the rows that remain.
 
         Returns the seconds that a row took, on the quickest block: the others may have compiled.
         """
-        self._preparer = Preparer(self.source, preparation)
         problems: dict[int, InputError] = {}
         rates = []
         if self.block_cache:
@@ -246,7 +249,7 @@ class Shard:
         with self.group.together():
             if problems:
                 raise problems[min(problems)]
-        surveys = self.group.combine(_united(surveys), lambda left, right: _united(left + right))
+        surveys = self.group.combine(united(surveys), lambda left, right: united(left + right))
         width = 1 if self.sparse else self.n_features
         self.survey = Survey.union(surveys or [Survey(np.zeros(width), np.zeros(width), 1.0)])
         first = self.group.total_before(sum(block.n_rows for block in self.blocks))
@@ -258,7 +261,7 @@ class Shard:
         raw = (
             block.rows if self.block_cache else self.source.read(block.span.start, block.span.stop)
         )
-        rows, weights, kept, survey = self._preparer.prepare(raw, block.span)
+        rows, weights, kept, survey = self.preparer.prepare(raw, block.span)
         block.n_rows = rows.shape[0]
         found: dict[Key, Any] = {WEIGHTS: weights if len(weights) else None, KEPT: kept}
         for key, values in found.items():
@@ -272,22 +275,8 @@ class Shard:
 
     def _decode(self, block: Block) -> Rows:
         span = block.span
-        return self._preparer.prepare(self.source.read(span.start, span.stop), span).rows
-
-    def _standard_scaling(self) -> Scaling:
-        """Collective. Unweighted column means and standard deviations; a constant has 1."""
-        n, d, survey = max(self.n_samples, 1), self.n_features, self.survey
-        width = np.where(survey.high > survey.low, survey.high - survey.low, 1.0)
-        unit = FixedPoint(1.0, 2.0**-100, n)
-
-        def mean_of(values: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-            limbs = self.sum(lambda: unit.zeros(1, d), lambda b, s: unit.add(s, values(b.rows)))
-            return unit.to_floats(limbs)[0] / n
-
-        mean = survey.low + width * mean_of(lambda rows: (rows - survey.low) / width)
-        spread = width * np.sqrt(mean_of(lambda rows: np.square((rows - mean) / width)))
-        return Scaling(mean, np.where(spread > 0, spread, 1.0))
+        return self.preparer.prepare(self.source.read(span.start, span.stop), span).rows
 
 
-def _united(surveys: list[Survey]) -> list[Survey]:
+def united(surveys: list[Survey]) -> list[Survey]:
     return [Survey.union(surveys)] if surveys else []

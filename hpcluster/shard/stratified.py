@@ -63,7 +63,7 @@ def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.
 
 def _quotas(shard: Shard, counts: np.ndarray) -> np.ndarray:
     """In proportion to size, and at least a few rows for every cluster."""
-    source = shard.source
+    source = shard.capacity.source
     width = source.n_nonzero / source.n_samples if source.sparse else source.n_features
     budget = min(_MOST_ROWS, int(_MOST_VALUES / max(width, 1)))
     least = min(40, max(1, budget // (2 * len(counts))))

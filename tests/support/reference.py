@@ -5,11 +5,13 @@ import functools
 import numpy as np
 
 from hpcluster.algorithms import ALGORITHMS
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
+from hpcluster.shard.preparing import fit_preparation
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
@@ -49,7 +51,8 @@ def open_shard(source, group=None, algorithm="kmeans", **given):
     kinds = algorithm.options_class, PreparationOptions, Resources
     assert given.keys() <= {name for kind in kinds for name in kind.among(given)}
     options, preparation, resources = (kind(**kind.among(given)) for kind in kinds)
-    preparation = Preparation(preparation, algorithm.metric(options).unit_length)
+    preparation = Preparation.of(preparation, algorithm.metric(options).unit_length, source)
+    preparation = fit_preparation(source, group or Group(), resources, preparation, Monitor())
     needs = functools.partial(algorithm.needs, options)
     shard = Shard(source, group or Group(), resources, preparation, needs)
     shard.options = options

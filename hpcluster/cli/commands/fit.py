@@ -26,6 +26,8 @@ class FitCommand:
         arguments.add_options(parser, self._algorithm.options_class)
         arguments.add_labels_output(parser)
         arguments.add_input(parser, "+" if self._algorithm.needs_input else "*")
+        arguments.add_mask(parser)
+        arguments.add_column_weights(parser)
         arguments.add_options(parser, PreparationOptions)
         arguments.add_resources(parser)
 
@@ -33,11 +35,13 @@ class FitCommand:
         from hpcluster import pipeline
         from hpcluster.cli.first_run import compiling_ahead
         from hpcluster.cli.labelling import labelling_job
+        from hpcluster.preparation.parsing import parse_steps
 
         algorithm, asked, group = self._algorithm, job.arguments, job.group
         typed = algorithm.options_class.among(vars(asked))
         options, files = algorithm.read_options(typed, bool(asked.inputs), group)
         preparation = arguments.build(PreparationOptions, asked)
+        parse_steps(preparation.prepare)  # a slip is refused before an input is converted
         with labelling_job(job, arguments.build(Resources, asked), files) as course:
             source = course.source
             defaults = algorithm.defaults_for(source, options)

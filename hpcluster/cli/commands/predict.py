@@ -1,4 +1,4 @@
-"""Label new rows with a saved result: the same columns, scaling and vocabulary.
+"""Label new rows with a saved result: the same columns, preparation and vocabulary.
 
 The output is a result file too, or a table if its name ends in .csv, .tsv or .parquet.
 """
@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_result(parser)
     arguments.add_labels_output(parser)
     arguments.add_input(parser)
+    arguments.add_mask(parser)
     arguments.add_options(parser, PredictOptions)
     arguments.add_resources(parser)
 

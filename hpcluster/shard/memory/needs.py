@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from hpcluster.core.parallel import Group
 from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
@@ -28,12 +30,15 @@ class Needs(NamedTuple):
 
 
 class Capacity:
-    """What a job has to work with. Building one is collective."""
+    """What a job has to work with. Building one is collective.
+
+    Its `source` has the shape of the rows as they are clustered, which a preparation may change.
+    """
 
     def __init__(
         self, source: Source, group: Group, resources: Resources, preparation: Preparation
     ) -> None:
-        self.source, self.group = source, group
+        self.source, self.group = preparation.outline(source), group
         self.resources, self.preparation = resources, preparation
         self.n_threads = resources.n_threads or group.share_of_cores()
 
@@ -45,6 +50,9 @@ class Capacity:
     @property
     def row_bytes(self) -> int:
         """Of a row with its weight, as it is clustered."""
-        source = self.source
-        value_bytes = self.preparation.dtype_of(source).itemsize + 4 * source.sparse
-        return source.values_per_row * value_bytes + 8 * source.sparse + 8 * source.weighted
+        return bytes_per_row(self.source, self.preparation.dtype_of(self.source))
+
+
+def bytes_per_row(source: Source, dtype: np.dtype) -> int:
+    value_bytes = dtype.itemsize + 4 * source.sparse
+    return source.values_per_row * value_bytes + 8 * source.sparse + 8 * source.weighted

@@ -11,7 +11,7 @@ from pathlib import Path
 from hpcluster.core.errors import InputError
 from hpcluster.exact import MAX_ROWS
 from hpcluster.shard.memory.limits import MB, Budget, size_text
-from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
+from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs, bytes_per_row
 from hpcluster.source import Source
 
 _BLOCK_BYTES = 16 * MB
@@ -129,7 +129,7 @@ def spans(rows: range, size: int) -> list[range]:
 
 def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     """Collective."""
-    source, group, budget = capacity.source, capacity.group, capacity.budget
+    source, group, budget = capacity.source.original, capacity.group, capacity.budget
     n_threads, row_bytes, preparation = capacity.n_threads, capacity.row_bytes, capacity.preparation
     n_rows = max(group.gather_all(len(own_rows(source, group.rank, group.size))))
     large = n_rows * row_bytes > min(_LEAST_NARROW_BYTES, budget.n_bytes / 2)
@@ -142,8 +142,9 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
         in_place = not preparation.changes_rows and source.locate(0, 0) is not None
     # Decoding, checking and scaling a block each make a copy of it, and one more is read ahead.
     as_stored = in_place and not preparation.changes_rows
-    copies = 1 if as_stored and preparation.options.missing != "skip" else 5
-    visit_bytes = n_threads * ((copies + bool(codebook)) * row_bytes + _VISIT_BYTES_PER_ROW)
+    copies = 1 if as_stored and preparation.options.missing != "skip" and not source.masked else 5
+    widest = max(row_bytes, bytes_per_row(source, preparation.dtype_of(source)))  # before a pca
+    visit_bytes = n_threads * ((copies + bool(codebook)) * widest + _VISIT_BYTES_PER_ROW)
     most = max(ALLOWANCE, budget.n_bytes / 8) / visit_bytes
     if codebook:
         most = min(most, max(needs.block_rows, _WIDENED_BYTES / row_bytes, _LEAST_BLOCK_ROWS))
@@ -152,7 +153,8 @@ def plan_memory(capacity: Capacity, needs: Needs) -> MemoryPlan:
     size = block_rows(source, n_rows, n_threads, needs.block_rows, most)
     working = min(size, n_rows) * visit_bytes + 4 * MB * n_threads  # pages are mapped 2 MB at once
     if source.chunk_rows > size or source.sparse:
-        working += min(budget.chunk_cache, 2 * source.chunk_rows * row_bytes * n_threads)
+        working += min(budget.chunk_cache, 2 * source.chunk_rows * widest * n_threads)
+    working += preparation.n_bytes
     asked = capacity.resources.scratch
     scratch = Path(asked or tempfile.gettempdir()).absolute()
     with group.together():

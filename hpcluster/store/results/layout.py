@@ -52,6 +52,9 @@ def put_result(file: h5py.File, result: Result) -> None:
         # Scaling the centres again would not give back the bits that labelled the rows.
         datasets["scaling/centers"] = model.centers
         datasets["scaling/offset"], datasets["scaling/spread"] = result.scaling
+    datasets |= _under("prepared", result.prepared or {})
+    if datasets.pop("prepared/means", None) is not None:  # which are /centers
+        datasets["prepared/centers"] = model.centers
     if result.sample is not None:
         parts = vars(result.sample).copy()
         if isinstance(result.sample.rows, Csr):
@@ -86,7 +89,9 @@ def get_result(attributes: Attributes, arrays: Arrays) -> Result:
     fields["input_paths"] = tuple(json.loads(root.pop("input_paths", "[]")))
     for name in "format_version", "n_clusters", "input_fingerprint":
         del root[name]
-    centers = arrays.pop("centers")
+    centers, prepared = arrays.pop("centers"), _take("prepared", arrays)
+    if "centers" in prepared:
+        centers, prepared["means"] = prepared.pop("centers"), centers
     model = Model(
         centers=scaling["centers"] if scaling else centers,
         sizes=arrays.pop("sizes"),
@@ -102,6 +107,7 @@ def get_result(attributes: Attributes, arrays: Arrays) -> Result:
         seconds=seconds,
         sample=Sample(**sample) if sample else None,
         measures=Measures(**measures) if measures else None,
+        prepared=prepared or None,
         **fields,
     )
     result.check()

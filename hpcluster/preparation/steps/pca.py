@@ -1,0 +1,127 @@
+"""The step that keeps the first principal components."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.parallel import Group
+from hpcluster.core.wording import plural
+from hpcluster.kernels.preparation.products import add_sparse_product
+from hpcluster.preparation.algebra import Pause, padded, product
+from hpcluster.preparation.axes import Axes, AxisSearch, block_width, principal_axes, search_bytes
+from hpcluster.preparation.covariance import Covariance, batches
+from hpcluster.preparation.moments import Passes
+from hpcluster.preparation.steps.base import Arrays, Columns, Step
+from hpcluster.source import Csr, Rows
+
+_MOST_EXACT_COLUMNS = 1024  # beyond this, forming and solving the covariance is the slower way
+_LEAST_BLOCKS = 4  # that the columns must fill, for a search to be worth its passes
+_COVARIANCE_COPIES = 6
+
+
+class Pca(Step):
+    """The chosen columns give way to components, which follow any other columns."""
+
+    name, argument, example = "pca", "a number of components", "50"
+    overwrites, mixes_columns = False, True
+
+    @property
+    def count(self) -> int:
+        return int(self.value)
+
+    def after(self) -> Columns:
+        before, count = self.before, self.count
+        n_chosen = before.width if self.columns is None else len(self.columns)
+        if count != self.value or count > n_chosen:
+            self.refuse(
+                f"has {plural(n_chosen, 'column')} to work on; "
+                f"ask for a whole number of components up to {n_chosen}"
+            )
+        names, origins = [f"PC{at + 1}" for at in range(count)], np.full(count, -1)
+        if self.columns is not None:
+            others, every = np.flatnonzero(~self.chosen()), before.listed_names()
+            if before.sparse and len(others) > _MOST_EXACT_COLUMNS:
+                self.refuse(f"would make {len(others):,} other sparse columns dense; name them too")
+            names = [every[at] for at in others] + names
+            origins = np.concatenate((before.listed_origins()[others], origins))
+        return Columns(len(names), names, False, origins)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        d = self.before.width
+        return {"mean": (d,), "axes": (d, self.count), "variances": (self.count,)}
+
+    def learning_bytes(self, n_threads: int) -> int:
+        d = self.before.width
+        if self._is_exact:
+            return 8 * d * d * (_COVARIANCE_COPIES + n_threads)
+        return search_bytes(d, self.count) + 8 * d * block_width(self.count) * n_threads
+
+    def learn(self, rows: Passes, monitor: Monitor, key: str) -> Arrays:
+        covariance, count = Covariance(rows, self.chosen()), self.count
+        variances, axes = np.zeros(count), np.zeros((self.before.width, count))
+        if self._is_exact:
+            used = covariance.used
+            matrix = covariance.whole()[np.ix_(used, used)]
+            with rows.group.together():
+                found = principal_axes(matrix, count, monitor.journal.check)
+            axes[used, : len(found.variances)] = found.axes
+        else:
+            found = self._search(covariance, rows.group, monitor, key)
+            axes[:, : len(found.variances)] = found.axes
+        variances[: len(found.variances)] = found.variances
+        # A component that is only rounding would pass for a real one, once it is scaled.
+        real = variances > covariance.resolution(axes)
+        return {"mean": covariance.means, "axes": axes * real, "variances": variances * real}
+
+    def apply(self, rows: Rows) -> Rows:
+        mean, axes, width = self._mapping
+        components = np.empty((rows.shape[0], width), self.dtype)
+        for part, some in batches(rows, axes.shape[1]):
+            if isinstance(some, Csr):
+                found = np.repeat(self._at_zero, some.shape[0], axis=0)
+                add_sparse_product(found, some, np.zeros(len(mean)), axes)
+            else:
+                found = product(some - mean, axes)
+            components[part] = found[:, :width]
+        return components
+
+    @property
+    def _is_exact(self) -> bool:
+        most = max(_MOST_EXACT_COLUMNS, _LEAST_BLOCKS * block_width(self.count))
+        return self.before.width <= most
+
+    @cached_property
+    def _mapping(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The mean and the padded axes, with one for each column that is passed on; their count."""
+        others = np.flatnonzero(~(chosen := self.chosen()))
+        passed = np.zeros((len(chosen), len(others)))
+        passed[others, np.arange(len(others))] = 1
+        axes = np.hstack((passed, self.learnt["axes"]))
+        return self.learnt["mean"] * chosen, padded(axes), axes.shape[1]
+
+    @cached_property
+    def _at_zero(self) -> np.ndarray:
+        mean, axes, _ = self._mapping
+        return -product(mean[None], axes)
+
+    def _search(self, covariance: Covariance, group: Group, monitor: Monitor, key: str) -> Axes:
+        """Collective. Each product is a pass over the rows, after which a job can resume."""
+        pause: Pause = monitor.journal.check
+        state = monitor.recall(key)
+        with group.together():
+            search = AxisSearch(**state) if state else AxisSearch.start(covariance.used, self.count)
+        while len(search.block):
+            products = covariance.times(search.block.T)
+            with group.together():
+                search = search.advanced(products, pause)
+            del products
+            monitor.keep(key, search._asdict())
+            monitor.listener.note(
+                f"{self.text}, pass {search.n_products}: "
+                f"the components hold a variance of {search.variances.sum():.6g}"
+            )
+        with group.together():
+            return search.result(pause)
