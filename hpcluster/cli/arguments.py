@@ -57,6 +57,11 @@ def add_output(parser: argparse.ArgumentParser, what: str, required: bool = Fals
     add = section(parser, "output").add_argument
     add("-o", "--output", metavar="PATH", default=None, required=required, help=what)
     add("--overwrite", action="store_true", default=False, help="replace an existing output")
+    add_summary(parser)
+
+
+def add_summary(parser: argparse.ArgumentParser) -> None:
+    add = section(parser, "output").add_argument
     add("--json", action="store_true", default=False, help="print the summary as JSON")
     add("--quiet", action="store_true", default=False, help="print no progress")
 
@@ -89,18 +94,24 @@ def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
         "several part files, or a folder of them",
     )
     add = section(parser, "input").add_argument
-    add("--dataset", metavar="PATH", help="the matrix in an HDF5 file (default: the obvious one)")
     add("--columns", metavar="A,B", help="columns by name or number (default: the numeric ones)")
     add("--exclude", metavar="A,B", help="columns to leave out")
     add("--weights", metavar="NAME", help="a dataset, column or .npy file of row weights")
     add("--ids", metavar="NAME", help="the column of identifiers (default: found by its name)")
-    add("--na-values", metavar="A,B", help="further values that mean 'missing'")
     add("--feature-axis", metavar="AXIS", help="which axis of an array holds the features")
+    add("--text-field", metavar="NAME", help="the field of JSON lines to read (default: text)")
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    """The options that say how an input is stored, and choose nothing from it."""
+    add = section(parser, "input").add_argument
+    add("--dataset", metavar="PATH", help="the matrix in an HDF5 file (default: the obvious one)")
+    add("--na-values", metavar="A,B", help="further values that mean 'missing'")
     add("--delimiter", metavar="CHAR", help="of a text table (default: found)")
     add("--decimal", metavar="CHAR", help="the decimal mark of a text table (default: found)")
     add("--header", metavar="LINE", help="the header's line, from 1, or 'none' (default: found)")
     add("--encoding", metavar="NAME", help="of a text file")
-    add("--text-field", metavar="NAME", help="the field of JSON lines to read (default: text)")
     section(parser, "resources").add_argument(
         "--scratch", metavar="DIR", help="for temporary files (default: beside the output)"
     )

@@ -27,7 +27,9 @@ from hpcluster.core.launcher import launcher_rank
 COMMANDS = {
     "predict": "label new rows with a saved result",
     "report": "make one self-contained page about a result",
-    "export": "write a result's labels and identifiers as CSV or Parquet",
+    "export": "write a result's labels or centres as a table, a map, AnnData or .npy",
+    "members": "list each cluster's nearest rows, a random draw, or all its rows",
+    "compare": "score a result against another, or against known classes",
     "convert": "turn any readable input into plain HDF5",
     "generate": "write test data whose clusters are known",
     "check": "test this installation under the site's launcher, and compile the kernels",

@@ -75,6 +75,12 @@ def text_of(result: Result, facts: dict[str, Any], algorithm: Algorithm) -> str:
     return "\n".join(lines)
 
 
+def aligned(table: list[list[str]]) -> list[str]:
+    """A table's lines, with each column flush right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.rjust, cells, widths)) for cells in table]
+
+
 def _cluster_table(result: Result, facts: dict[str, Any]) -> list[str]:
     sizes = result.model.sizes
     shown = np.arange(len(sizes))
@@ -86,8 +92,7 @@ def _cluster_table(result: Result, facts: dict[str, Any]) -> list[str]:
         table[0] += map(printable, column_names(result.as_read()))
         for cells, center in zip(table[1:], result.centers[shown], strict=True):
             cells += [number(value, 5) for value in center]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
+    lines = aligned(table)
     if "top_terms" in facts:
         terms = ["top terms", *(printable(" ".join(facts["top_terms"][at])) for at in shown)]
         lines = [f"{line}  {words}" for line, words in zip(lines, terms, strict=True)]

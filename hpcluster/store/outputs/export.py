@@ -106,13 +106,6 @@ class Export:
     def column_dims(self) -> Dims:
         return self.grid.column_dims or {"column": self.centers.shape[1]}
 
-    def check_counts(self) -> None:
-        """One more pass, for a result whose labels have no checksums."""
-        counts = np.zeros(self.n_clusters + 1, np.int64)
-        for start, stop in self.spans():
-            counts += np.bincount(self.read("label", start, stop) + 1, minlength=len(counts))
-        self.file.check_counts(counts[1:])
-
 
 def pieces_of(shape: tuple[int, ...], most: int) -> Iterator[Piece]:
     """Boxes of at most `most` entries that cover an array in C order. All start as chunks would."""

@@ -32,8 +32,7 @@ def export_result(
             export = Export(file, monitor, memory)
             if not centers:
                 writer.check_shape(export.shape, output.path)
-            if file.version == 1 and not centers:
-                export.check_counts()
+                file.check_label_counts(monitor)
             with disk_errors(output.path):
                 write(export, partial)
 

@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.wording import printable
 from hpcluster.result import Result
 from hpcluster.source import Description
@@ -26,6 +27,7 @@ from hpcluster.store.results.values import decoded
 _WHOLE_BYTES = 1 << 24  # a file up to this size is checked whole, whatever is wanted of it
 _PICKLE = "the pickled estimator"
 _PIECE_ROWS = 16 * RUN_ROWS
+_TEXT_REFERENCE = np.dtype([("length", "<u4"), ("place", "V12")])  # an entry of varying length
 _MOST_COMPRESSION = 2000  # deflate's limit is about half of this
 # What h5py and the code that unpacks a result raise when the file is not as they expect.
 _FAILURES = (
@@ -37,8 +39,9 @@ _FAILURES = (
 class ResultFile:
     """An open result. A method that meets damage raises `InputError`, and names the place."""
 
-    def __init__(self, file: h5py.File, name: Path | str, n_bytes: int) -> None:
-        self._file, self.name, self._n_bytes = file, name, n_bytes
+    def __init__(self, file: h5py.File, stream: IO[bytes], name: Path | str) -> None:
+        self._file, self._stream, self.name = file, stream, name
+        self._n_bytes = stream.seek(0, os.SEEK_END)
         self._manifest: dict[str, int] | None = None
         self._per_row: dict[str, tuple[h5py.Dataset, np.ndarray | None]] = {}
         if not {"format_version", "algorithm"} <= set(file.attrs):
@@ -61,7 +64,7 @@ class ResultFile:
     def array(self, path: str) -> np.ndarray:
         """A whole dataset that has no entry for each row. Text is str objects."""
         with _refusing(self.name):
-            stored = self._dataset(path)[...]
+            stored = self._values(self._dataset(path))
             if self._manifest is not None:
                 self._verify(path, checksums.checksum_of_dataset(stored))
             return decoded(stored)
@@ -124,7 +127,7 @@ class ResultFile:
             dataset, runs = self._open_rows(name)
             first = start // RUN_ROWS
             low = first * RUN_ROWS
-            stored = dataset[low : -(-stop // RUN_ROWS) * RUN_ROWS]
+            stored = self._values(dataset, slice(low, -(-stop // RUN_ROWS) * RUN_ROWS))
             if runs is not None:
                 for run, crc in enumerate(checksums.checksums_of_runs(stored), first):
                     if crc != runs[run]:
@@ -146,13 +149,20 @@ class ResultFile:
         return dtype.itemsize + 64 * (dtype.kind == "S")
 
     def labels(self) -> np.ndarray:
-        labels = self.rows("labels", 0, self.n_samples)
-        self.check_counts(np.bincount(labels + 1, minlength=self.n_clusters + 1)[1:])
-        return labels
+        self.check_label_counts(Monitor())
+        return self.rows("labels", 0, self.n_samples)
 
-    def check_counts(self, counts: np.ndarray) -> None:
+    def check_label_counts(self, monitor: Monitor) -> None:
         """Version 1 has no checksums, but most damage to its labels changes their counts."""
-        if self.version == 1 and not np.array_equal(counts, self.array("sizes")):
+        if self.version > 1:
+            return
+        counts = np.zeros(len(sizes := self.array("sizes")) + 1, np.int64)
+        for start in range(0, self.n_samples, _PIECE_ROWS):
+            monitor.journal.check()
+            monitor.listener.advance("checking labels", start, self.n_samples)
+            labels = self.rows("labels", start, start + _PIECE_ROWS)
+            counts += np.bincount(labels + 1, minlength=len(counts))[: len(counts)]
+        if not np.array_equal(counts[1:], sizes):
             raise _damaged(self.name, "/labels and /sizes disagree")
 
     def _read(self, is_wanted: Callable[[str], bool]) -> tuple[layout.Attributes, layout.Arrays]:
@@ -213,6 +223,16 @@ class ResultFile:
             raise ValueError(f"/{path} has an impossible type or size")
         return dataset
 
+    def _values(self, dataset: h5py.Dataset, rows: slice | None = None) -> np.ndarray:
+        """HDF5 fills as much memory as a text claims to need, so the claims are checked first."""
+        if dataset.dtype.kind == "O" and (offset := dataset.id.get_offset()) is not None:
+            start, stop, _ = (rows or slice(None)).indices(dataset.size)
+            self._stream.seek(offset + start * _TEXT_REFERENCE.itemsize)
+            references = self._stream.read((stop - start) * _TEXT_REFERENCE.itemsize)
+            if np.frombuffer(references, _TEXT_REFERENCE)["length"].sum() > self._n_bytes:
+                raise ValueError(f"{dataset.name} has texts of an impossible length")
+        return dataset[rows or ...]
+
     def _verify(self, entry: str, checksum: int) -> None:
         if self._manifest is not None and self._manifest.get(entry) != checksum:
             path, is_attribute, name = entry.partition("@")
@@ -233,7 +253,7 @@ def open_result(path: Path | str) -> Iterator[ResultFile]:
         stream = CheckedFile(path)
     except PermissionError as error:
         raise InputError(f"cannot read {path}: permission denied") from error
-    with stream, _opened(stream, path, os.fstat(stream.fileno()).st_size) as file:
+    with stream, _opened(stream, path) as file:
         yield file
 
 
@@ -259,15 +279,15 @@ def result_to_bytes(result: Result) -> bytes:
 
 
 def result_from_bytes(content: bytes) -> Result:
-    with _opened(CheckedBytes(content), _PICKLE, len(content)) as file:
+    with _opened(CheckedBytes(content), _PICKLE) as file:
         return file.result()
 
 
 @contextmanager
-def _opened(stream: IO[bytes], name: Path | str, n_bytes: int) -> Iterator[ResultFile]:
+def _opened(stream: IO[bytes], name: Path | str) -> Iterator[ResultFile]:
     with ExitStack() as closing:
         with _refusing(name, "is damaged, or is no hpcluster result"):
-            file = ResultFile(closing.enter_context(h5py.File(stream)), name, n_bytes)
+            file = ResultFile(closing.enter_context(h5py.File(stream)), stream, name)
         yield file
 
 
