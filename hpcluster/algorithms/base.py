@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hpcluster.core.parallel import Group
     from hpcluster.model import Model
     from hpcluster.options.preparation import PreparationOptions
+    from hpcluster.options.resources import Resources
     from hpcluster.report.canvas import Chart
     from hpcluster.result import Result
     from hpcluster.shard.block import Block
@@ -67,7 +68,14 @@ class Algorithm(ABC, Generic[OptionsT, PartsT]):
     ) -> None:
         """Refuse what cannot be done, before any row is read."""
 
-    def clustered(self, source: Source, options: OptionsT, group: Group) -> Source:
+    def clustered(
+        self,
+        source: Source,
+        options: OptionsT,
+        resources: Resources,
+        group: Group,
+        monitor: Monitor,
+    ) -> Source:
         """Collective. The matrix whose rows get labels, where that is not the input itself."""
         return source
 
@@ -91,7 +99,9 @@ class Algorithm(ABC, Generic[OptionsT, PartsT]):
     def unpack(self, model: Model) -> PartsT:
         """The model's own parts, typed. Raises `InputError` if a kernel could not trust them."""
 
-    def labelled(self, source: Source, result: Result, group: Group) -> Source:
+    def labelled(
+        self, source: Source, result: Result, resources: Resources, group: Group, monitor: Monitor
+    ) -> Source:
         """Collective. As `clustered`, for new rows."""
         return source
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hpcluster.core.parallel import Group
     from hpcluster.model import Model
     from hpcluster.options.preparation import PreparationOptions
+    from hpcluster.options.resources import Resources
     from hpcluster.pic.labeling import PicModel
     from hpcluster.report.canvas import Chart
     from hpcluster.result import Result
@@ -54,16 +55,26 @@ hpcluster pic edges.csv -k 10 --affinity edges
                 "steps, column weights and a mask apply to points, not to a graph; leave them out"
             )
 
-    def clustered(self, source: Source, options: PicOptions, group: Group) -> Source:
+    def clustered(
+        self,
+        source: Source,
+        options: PicOptions,
+        resources: Resources,
+        group: Group,
+        monitor: Monitor,
+    ) -> Source:
         from hpcluster.pic.graph import as_graph
+        from hpcluster.shard.memory.limits import find_budget
 
-        return as_graph(source, group, options.affinity) if options.takes_graph else source
+        if not options.takes_graph:
+            return source
+        budget = find_budget(group, resources.memory).n_bytes
+        return as_graph(source, options.affinity, group, budget, monitor)
 
     def needs(self, options: PicOptions, capacity: Capacity) -> Needs:
-        from hpcluster.kmeans.memory import fit_needs
-        from hpcluster.kmeans.options import KMeansOptions
+        from hpcluster.pic.memory import pic_needs
 
-        return fit_needs(KMeansOptions(n_clusters=options.n_clusters), capacity)
+        return pic_needs(options, capacity)
 
     def fit(self, shard: Shard, options: PicOptions, monitor: Monitor) -> Model:
         from hpcluster.pic.fit import fit_pic
@@ -73,12 +84,16 @@ hpcluster pic edges.csv -k 10 --affinity edges
     def unpack(self, model: Model) -> PicModel:
         from hpcluster.pic.labeling import PicModel
 
-        return PicModel.of(model.arrays, METRICS[model.metric])
+        return PicModel.of(
+            model.arrays, len(model.centers), model.centers.shape[1], METRICS[model.metric]
+        )
 
-    def labelled(self, source: Source, result: Result, group: Group) -> Source:
+    def labelled(
+        self, source: Source, result: Result, resources: Resources, group: Group, monitor: Monitor
+    ) -> Source:
         options = PicOptions(affinity=result.options.get("affinity", PicOptions.affinity))
         if result.about.fingerprint and source.about.is_same_data(result.about.fingerprint):
-            return self.clustered(source, options, group)
+            return self.clustered(source, options, resources, group, monitor)
         if options.affinity == "edges":
             raise InputError(
                 "this result holds the clusters of one list of edges, and cannot label another; "

@@ -7,13 +7,12 @@ import functools
 
 import numpy as np
 
-from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor, State
+from hpcluster.core.parallel import Group
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.sparse import graphs
-from hpcluster.kmeans.fit import check_count, fit_anyway
+from hpcluster.kmeans.fit import check_count
 from hpcluster.kmeans.nearest import label_and_tally
-from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.update.rules import means_of_labels
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model, Shortfall
@@ -21,11 +20,10 @@ from hpcluster.pic import graph
 from hpcluster.pic.labeling import PicModel
 from hpcluster.pic.landmarks import Landmarks, link_landmarks, place_landmarks
 from hpcluster.pic.options import PicOptions
-from hpcluster.pic.power import block_width, slow_modes
-from hpcluster.preparation.scaling import to_unit_length
-from hpcluster.shard.memory.limits import find_budget, size_text
+from hpcluster.pic.power import slow_modes
+from hpcluster.pic.votes import find_votes
 from hpcluster.shard.shard import Shard
-from hpcluster.source import ArraySource, Csr
+from hpcluster.source import Csr
 
 
 def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -> Model:
@@ -40,10 +38,9 @@ def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -
         if not options.takes_graph:
             marks, links = _landmark_graph(shard, options, monitor, key)
             arrays = {f"pic/{name}": values for name, values in marks._asdict().items()}
-            multiply = functools.partial(graphs.multiply, links)
+            multiply = functools.partial(_multiply_links, links, group, monitor)
             weights = degrees = multiply(np.ones((len(marks.points), 1)))[:, 0]
         else:
-            _check_room(shard, k)
             multiply, weights = functools.partial(graph.multiply, shard), None
             degrees = multiply(np.ones((shard.n_samples, 1)))[:, 0] * graph.well_connected(shard, k)
     if (n_linked := int(np.count_nonzero(degrees))) < k:
@@ -58,34 +55,32 @@ def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -
     with monitor.phase("iterating"):
         given = multiply, degrees, k, options.max_iter, key, group, monitor
         modes = monitor.step("pic/modes", lambda: slow_modes(*given))
-        votes = monitor.step("pic/votes", lambda: _votes(modes["vectors"], weights, shard, options))
-    arrays |= {"pic/votes": votes["votes"], "pic/eigenvalues": modes["values"]}
+        nodes = modes["vectors"], weights, k, options.seed, shard, monitor
+        votes = monitor.step("pic/votes", lambda: find_votes(*nodes))
+    arrays |= {f"pic/{name}": values for name, values in votes.items()}
+    arrays["pic/eigenvalues"] = modes["values"]
     with monitor.phase("labelling"):
         metric = METRICS[options.metric]
-        shard.map(PicModel.of(arrays, metric).labeler(shard))
+        shard.map(PicModel.of(arrays, k, shard.n_features, metric).labeler(shard))
         centers = means_of_labels(shard, k, metric).centers(np.zeros((k, shard.n_features)))
         sizes, inertia = label_and_tally(shard, centers, metric, lambda block: None)
     model = Model(
         "pic", centers, sizes, inertia, int(modes["n_iter"]), bool(modes["converged"]),
         options.metric, {"n_outliers": shard.n_samples - int(sizes.sum())}, arrays,
     )  # fmt: skip
-    if (n_pieces := int((modes["values"] > 1 - 1e-9).sum())) > k:
+    if (modes["values"] > 1 - 1e-9).sum() > k:
         model.notes.append(
-            f"the graph falls into at least {n_pieces} unconnected pieces, so some clusters join "
+            f"the graph falls into more than {k} unconnected pieces, so some clusters join "
             "unrelated ones; consider a larger k"
         )
     return model
 
 
-def _check_room(shard: Shard, k: int) -> None:
-    """Collective. Every rank holds several blocks of vectors over all of a graph's nodes."""
-    need, have = 56 * shard.n_samples * block_width(k), find_budget(shard.group).ceiling
-    if need > have:
-        raise InputError(
-            f"n_clusters={k}: the vectors over {shard.n_samples:,} nodes need about "
-            f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "
-            "choose a smaller k, or fewer ranks on each node"
-        )
+def _multiply_links(links: Csr, group: Group, monitor: Monitor, vectors: np.ndarray) -> np.ndarray:
+    """Collective. Every rank holds all links, so they only agree on whether to stop."""
+    with group.together():
+        monitor.journal.check()
+    return graphs.multiply(links, vectors)
 
 
 def _landmark_graph(
@@ -101,17 +96,3 @@ def _landmark_graph(
         return dict(zip(Csr._fields[:3], link_landmarks(shard, marks, key), strict=False))
 
     return marks, Csr(**monitor.step("pic/links", link), shape=(len(marks.points),) * 2)
-
-
-def _votes(
-    vectors: np.ndarray, weights: np.ndarray | None, shard: Shard, options: PicOptions
-) -> State:
-    """Collective. Cluster the nodes' directions, and give each node's cosine with each centre."""
-    (n, k), group = vectors.shape, shard.group
-    mine = slice(n * group.rank // group.size, n * (group.rank + 1) // group.size)
-    source = ArraySource(
-        vectors[mine], weights if weights is None else weights[mine], mine.start, n
-    )
-    plain = KMeansOptions(n_clusters=k, metric="cosine", seed=options.seed, split="rows")
-    centers = fit_anyway(shard.derived(source, unit_length=True), plain).centers
-    return {"votes": np.einsum("ij,kj->ik", np.asarray(to_unit_length(vectors)), centers)}

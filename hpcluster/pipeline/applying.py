@@ -76,14 +76,14 @@ def open_rows(
     missing: str | None = None,
 ) -> Shard:
     """Collective. New rows, checked against the model and prepared as its own rows were."""
-    source = algorithm_of(result).labelled(source, result, group)
+    source = algorithm_of(result).labelled(source, result, resources, group, monitor or Monitor())
     needs = functools.partial(search_needs, len(result.model.centers))
     return Shard(source, group, resources, _checked(result, source, missing), needs, monitor)
 
 
 def plan_apply(result: Result, source: Source, resources: Resources, group: Group) -> MemoryPlan:
     """Collective. The checks and the memory plan of `apply`."""
-    source = algorithm_of(result).labelled(source, result, group)
+    source = algorithm_of(result).labelled(source, result, resources, group, Monitor())
     capacity = Capacity(source, group, resources, _checked(result, source, None))
     return plan_memory(capacity, search_needs(len(result.model.centers), capacity))
 

@@ -55,7 +55,7 @@ def fit(
         preparation = fit_preparation(source, group, settings.resources, preparation, monitor)
     with ExitStack() as on_failure:
         with monitor.phase("reading"):
-            source = algorithm.clustered(source, options, group)
+            source = algorithm.clustered(source, options, settings.resources, group, monitor)
             shard = Shard(source, group, settings.resources, preparation, needs, monitor)
         on_failure.callback(shard.close)
         monitor.listener.note(source.describe_reading())

@@ -6,7 +6,9 @@ only rises on the way from that tail to the cloud's core, whereas between two cl
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -53,11 +55,9 @@ def has_peaks(shard: Shard, centers: np.ndarray, largest: int, options: KMeansOp
     def decide() -> bool:
         monitor = shard.monitor or Monitor()
         if METRICS[options.metric].unit_length:
-            return (
-                _count_peaks(pilot, np.asarray(to_unit_length(centers)), largest, _arc, monitor) > 1
-            )
+            return _has_two(pilot, np.asarray(to_unit_length(centers)), largest, _arc, monitor)
         smooth = Pilot(_unrounded(pilot.rows, key), pilot.weights)
-        return _count_peaks(smooth, centers, largest, _line, monitor) > 1
+        return _has_two(smooth, centers, largest, _line, monitor)
 
     return shard.group.on_root(decide)
 
@@ -73,12 +73,8 @@ def _unrounded(rows: Rows, key: int) -> Rows:
     return moved
 
 
-def _count_peaks(
-    pilot: Pilot, centers: np.ndarray, largest: int, way: Way, monitor: Monitor
-) -> int:
-    """A peak is a set of centres that reach one another, and no others, without going downhill."""
-    from scipy.sparse import coo_array, csgraph
-
+def _has_two(pilot: Pilot, centers: np.ndarray, largest: int, way: Way, monitor: Monitor) -> bool:
+    """With a single peak, some centre can be reached from all others without going downhill."""
     k, steps = len(centers), []
     for start in monitor.paced("looking for peaks", range(k)):
         apart = Costs(centers).all(centers[start : start + 1])[0]
@@ -90,10 +86,12 @@ def _count_peaks(
             can_tell = members.sum() > 1 and apart[end] > 0
             if not (can_tell and _falls(pilot, members, *way(own_costs, costs, apart[end]))):
                 steps.append((start, end))
-    starts, stops = np.array(steps, int).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(steps)), (starts, stops)), (k, k))
-    n_sets, sets = csgraph.connected_components(graph, connection="strong")
-    return n_sets - len(np.unique(sets[starts][sets[starts] != sets[stops]]))
+    reach, before = [1 << start for start in range(k)], None  # sets of centres, as bits
+    while reach != before:
+        before = reach.copy()
+        for start, end in steps:
+            reach[start] |= reach[end]
+    return not functools.reduce(operator.and_, reach)
 
 
 def _line(first: np.ndarray, second: np.ndarray, apart: float) -> tuple[np.ndarray, np.ndarray]:
@@ -113,8 +111,6 @@ def _arc(first: np.ndarray, second: np.ndarray, apart: float) -> tuple[np.ndarra
 
 def _falls(pilot: Pilot, members: np.ndarray, along: np.ndarray, aside: np.ndarray) -> bool:
     """Whether the density falls clearly anywhere on a way that starts among these `members`."""
-    from scipy.special import betainc
-
     inside = aside <= np.quantile(aside[members], _TUBE_SHARE) + _ROUNDING
     weights = pilot.weights[inside] / pilot.weights[inside].max()
     weights *= weights.sum() / (weights * weights).sum()  # as many equal rows as are as precise
@@ -124,8 +120,14 @@ def _falls(pilot: Pilot, members: np.ndarray, along: np.ndarray, aside: np.ndarr
     peak, onward = peaks.max(), counts[peaks.argmax() + _PEAK_BINS :]
     for width in _DIP_BINS:
         dip = np.convolve(onward, np.ones(width), "valid").min()
-        # The chance that an even density puts so many of these rows in the peak's window.
-        chance = betainc(peak, dip + 1, _PEAK_BINS / (_PEAK_BINS + width))
-        if dip / width < _DEPTH * peak / _PEAK_BINS and chance < _SIGNIFICANCE:
+        is_deep = dip / width < _DEPTH * peak / _PEAK_BINS
+        if is_deep and _chance(peak, dip, _PEAK_BINS / (_PEAK_BINS + width)) < _SIGNIFICANCE:
             return True
     return False
+
+
+def _chance(n_in: float, n_out: float, share: float) -> float:
+    """Chernoff's bound on the chance that so many rows fall in this share of an even density."""
+    n = n_in + n_out
+    sides = (n_in, share), (n_out, 1 - share)
+    return math.exp(-sum(count * math.log(count / n / part) for count, part in sides if count / n))

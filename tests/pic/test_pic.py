@@ -1,5 +1,7 @@
 """Power iteration: its modes against LAPACK's, and its clusters against the truth."""
 
+import signal
+
 import h5py
 import numpy as np
 import pytest
@@ -13,10 +15,16 @@ from hpcluster import PowerIterationClustering, load
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
+from hpcluster.metrics import EUCLIDEAN
+from hpcluster.pic import graph, power
+from hpcluster.pic.labeling import PicModel
 from hpcluster.pic.power import slow_modes
+from hpcluster.source import ArraySource
 
 
-def test_the_modes_are_the_leading_eigenvectors():
+@pytest.mark.parametrize("products_at_once", [1, 1 << 26], ids=["in pieces", "whole"])
+def test_the_modes_are_the_leading_eigenvectors(monkeypatch, products_at_once):
+    monkeypatch.setattr(power, "_PRODUCTS_AT_ONCE", products_at_once)
     matrix = kneighbors_graph(np.random.default_rng(0).random((400, 2)) * [9, 1], 8).toarray()
     matrix += matrix.T
     degrees = matrix.sum(axis=1)
@@ -120,3 +128,116 @@ def test_too_few_distinct_rows_stop_the_command_and_warn_in_python(cli):
     assert "only 1 distinct rows" in cli("pic", "same.npy", "-k", 2).stderr
     with pytest.warns(UserWarning, match="distinct clusters"):
         assert PowerIterationClustering(2).fit(np.ones((9, 2))).n_clusters_ == 1
+
+
+def test_a_sketch_keeps_the_angles_between_nodes_and_estimates_the_eigenvalues():
+    k, edges = 120, communities(1200, 120)[0]
+    matrix = sparse.csr_array((np.ones(len(edges)), edges.T), (1200, 1200)).toarray()
+    matrix += matrix.T
+    degrees = matrix.sum(axis=1)
+    found = slow_modes(lambda it: matrix @ it, degrees, k, 5000, 0, Group(), Monitor())
+    values, vectors = np.linalg.eigh(matrix / np.sqrt(np.outer(degrees, degrees)))
+    assert found["converged"] and found["vectors"].shape[1] < k
+    assert np.median(np.abs(found["values"] - values[::-1][: len(found["values"])])) < 0.01
+    kept = np.linalg.norm(vectors[:, -k:].T @ found["vectors"]) / np.linalg.norm(found["vectors"])
+    assert kept > 0.97
+
+
+def many_bars(k, n):
+    """Long thin clusters side by side, which k-means would cut across."""
+    rng, truth = np.random.default_rng(0), np.arange(n) % k
+    rows = np.column_stack((truth // 12 * 7 + 4 * rng.random(n), truth % 12 * 2.5))
+    return rows + rng.normal(0, 0.1, (n, 2)), truth
+
+
+def test_many_clusters_of_points_on_any_ranks(cli, mpirun, tmp_path):
+    rows, truth = many_bars(130, 26_000)
+    np.save("in.npy", rows)
+    assert cli("pic", "in.npy", "-k", 130, "-o", "r.h5").returncode == 0
+    done = mpirun(2, "-m", "hpcluster.pic", "in.npy", "-k", 130, "-o", "two.h5", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    model = load("r.h5")
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
+    assert np.array_equal(model.predict(rows), model.labels_)
+    assert np.array_equal(load("two.h5").labels_, model.labels_)
+
+
+def test_many_clusters_of_a_graph_resume_to_the_same_labels(cli, monkeypatch):
+    edges, truth = communities(3300, 110)
+    np.save("edges.npy", np.vstack((edges, [[5000, 5000]])).astype(float))
+    command = "pic", "edges.npy", "-k", 110, "--affinity", "edges"
+    assert cli(*command, "-o", "whole.h5").returncode == 0
+    labels = load("whole.h5").labels_
+    assert adjusted_rand_score(truth, labels[:-1]) > 0.99 and labels[-1] == -1
+
+    multiply, n_products = graph.multiply, []
+
+    def interrupted(*given):
+        n_products.append(1)
+        if len(n_products) in (30, 120):  # while modes are counted, and then while they are kept
+            signal.raise_signal(signal.SIGUSR1)
+        return multiply(*given)
+
+    monkeypatch.setattr(graph, "multiply", interrupted)
+    assert [cli(*command, "-o", "r.h5").returncode for _ in range(3)] == [75, 75, 0]
+    assert np.array_equal(load("r.h5").labels_, labels)
+    assert len(n_products) < load("whole.h5").n_iter_ + 25
+
+
+def test_a_graph_built_in_pieces_has_the_greatest_weight_of_each_pair(monkeypatch):
+    monkeypatch.setattr(graph, "_VALUES_AT_ONCE", 256)
+    rng = np.random.default_rng(0)
+    ends = np.column_stack((rng.zipf(1.5, 3000) % 80, rng.integers(80, size=3000)))
+    weights, expected = rng.integers(4, size=3000).astype(float), np.zeros((80, 80))
+    for order in ends.T, ends.T[::-1]:
+        np.maximum.at(expected, tuple(order), weights)
+    edges = ArraySource(np.column_stack((ends * 5 - 100, weights)))
+    built = graph.as_graph(edges, "edges", Group(), 1 << 30, Monitor()).read(0, 80)
+    assert np.array_equal(sparse.csr_array(tuple(built[:3]), (80, 80)).toarray(), expected)
+
+
+@pytest.mark.parametrize(
+    "shape, options, cause",
+    [
+        ((900_000, 2), "-k 2 --affinity edges", "the edges of"),
+        ((40_000, 2), "-k 60 --affinity edges", "vectors of 80,000 nodes"),
+        ((40_000, 2), "-k 2 --landmarks 30000", "30,000 landmarks"),
+    ],
+)
+def test_what_cannot_fit_the_budget_is_refused(cli, shape, options, cause):
+    np.save("in.npy", np.arange(np.prod(shape), dtype=np.float32).reshape(shape))
+    done = cli("pic", "in.npy", *options.split(), "--memory", "10M")
+    assert done.returncode == 2 and cause in done.stderr and "--memory" in done.stderr
+
+
+SOUND = {
+    "points": np.zeros((30, 2)),
+    "neighbours": np.zeros((30, 24), np.int32),
+    "scales": np.ones(30),
+    "embedding": np.ones((30, 5)),
+    "directions": np.ones((3, 5)),
+    "favourites": np.zeros(30, np.int32),
+}
+
+
+@pytest.mark.parametrize(
+    "name, damaged",
+    [
+        ("points", np.zeros((30, 3))),
+        ("points", np.full((30, 2), np.nan)),
+        ("neighbours", np.full((30, 24), 30)),
+        ("neighbours", np.full((30, 24), -1)),
+        ("neighbours", np.zeros((30, 4), int)),
+        ("neighbours", np.zeros((30, 24))),
+        ("scales", -np.ones(30)),
+        ("scales", None),
+        ("embedding", np.ones((29, 5))),
+        ("directions", np.ones((3, 6))),
+        ("favourites", np.full(30, 3)),
+    ],
+)
+def test_damaged_arrays_never_reach_a_kernel(name, damaged):
+    arrays = {f"pic/{name}": values for name, values in SOUND.items()}
+    PicModel.of(arrays, 3, 2, EUCLIDEAN)
+    with pytest.raises(InputError, match=f"/pic/{name} is missing or damaged"):
+        PicModel.of(arrays | {f"pic/{name}": damaged}, 3, 2, EUCLIDEAN)

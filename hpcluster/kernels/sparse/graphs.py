@@ -10,6 +10,27 @@ from hpcluster.kernels.base.simd import get, put
 from hpcluster.source import Csr
 
 
+@inline
+def _insert(costs: np.ndarray, places: np.ndarray, row: int, cost: float, place: int) -> None:
+    """Offer candidate number `place` to a row's rising list of the cheapest so far."""
+    at = min(place, costs.shape[1] - 1)
+    if place == at or cost < costs[row, at]:
+        while at and cost < costs[row, at - 1]:
+            costs[row, at], places[row, at] = costs[row, at - 1], places[row, at - 1]
+            at -= 1
+        costs[row, at], places[row, at] = cost, place
+
+
+@kernel
+def cheapest(costs: np.ndarray, count: int) -> np.ndarray:
+    """The places of each row's `count` least costs, in rising order. Ties go to the first."""
+    places, kept = np.empty((len(costs), count), np.int32), np.empty((len(costs), count))
+    for row in range(len(costs)):
+        for place in range(costs.shape[1]):
+            _insert(kept, places, row, costs[row, place], place)
+    return places
+
+
 @kernel
 def tie(
     costs: np.ndarray, candidates: np.ndarray, scales: np.ndarray, n_ties: int, sharpness: float
@@ -19,12 +40,7 @@ def tie(
     places, shares = np.empty((n, n_ties), np.int32), np.empty((n, n_ties))
     for row in range(n):
         for place in range(n_candidates):
-            cost, at = costs[place, row], min(place, n_ties - 1)
-            if place < n_ties or cost < shares[row, at]:
-                while at and cost < shares[row, at - 1]:
-                    shares[row, at], places[row, at] = shares[row, at - 1], places[row, at - 1]
-                    at -= 1
-                shares[row, at], places[row, at] = cost, place
+            _insert(shares, places, row, costs[place, row], place)
         least, own, total = shares[row, 0], scales[candidates[places[row, 0], row]], 0.0
         for at in range(n_ties):
             width = max(own * scales[candidates[places[row, at], row]], 5e-324)
@@ -69,6 +85,28 @@ def multiply(rows: Csr, vectors: np.ndarray) -> np.ndarray:
                 total += simd.load_first(vectors, at, n_lanes, 8) * get(rows.data, entry)
             simd.store(products, row * width + first, total)  # the next row covers what spills
     return products[: n * width].reshape(n, width)
+
+
+@kernel
+def best_directions(
+    ties: Csr, positions: np.ndarray, favourites: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    """For each row, the direction nearest its position, among the favourites of the nodes that it
+    is tied to; or -1 if they have none.
+    """
+    labels = np.empty(len(positions), np.int32)
+    for row in range(len(positions)):
+        label, best = -1, -np.inf
+        for entry in range(get(ties.indptr, row), get(ties.indptr, row + 1)):
+            cluster = get(favourites, get(ties.indices, entry))
+            if cluster >= 0 and cluster != label and get(ties.data, entry) != 0:
+                product = 0.0
+                for axis in range(positions.shape[1]):
+                    product += positions[row, axis] * directions[cluster, axis]
+                if product > best or (product == best and cluster < label):
+                    label, best = cluster, product
+        labels[row] = label
+    return labels
 
 
 @inline
