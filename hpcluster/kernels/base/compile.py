@@ -12,6 +12,7 @@ from hpcluster.kernels.base.cache import KernelCache
 from hpcluster.kernels.base.linking import callees_left_as_ir
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STACK_WORDS = 1 << 16
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -24,6 +25,9 @@ def kernel(function: Callable[..., Any]) -> Any:
         with global_compiler_lock, cache.miss, callees_left_as_ir(dispatcher.targetctx):
             return compile_signature(signature)
 
+    # Python maps and unmaps its stack 16 KiB at a time as a deep recursion goes up and down, which
+    # takes a tenth of the compiler's time. One large frame makes it map a piece that is enough.
+    load_or_compile.__code__ = load_or_compile.__code__.replace(co_stacksize=_STACK_WORDS)
     dispatcher.compile = load_or_compile
     return dispatcher
 

@@ -16,6 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.runtime import rtsys
 
 _PYTHON_ENTRY = "_ZN7cpython"  # how the name of a wrapper that Python calls begins
+_C_ENTRY = "cfunc."
 _NO_ENGINE = SimpleNamespace(set_env=lambda name, environment: None)
 
 
@@ -26,6 +27,8 @@ class _Library(JITCodeLibrary):
     _has_entry = False
 
     def add_ir_module(self, module: Any) -> None:
+        if any(it.name.startswith(_C_ENTRY) for it in module.functions):
+            return  # Numba's own helpers each get a wrapper for C, which no kernel calls
         self._has_ir = True
         self._has_entry |= any(it.name.startswith(_PYTHON_ENTRY) for it in module.functions)
         super().add_ir_module(module)
