@@ -5,10 +5,14 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import hpcluster
+from hpcluster.algorithms import ALGORITHMS
+from hpcluster.metrics import METRICS
+from hpcluster.store.inputs.registry import READERS
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("data/*.md")]
@@ -102,6 +106,35 @@ def test_the_python_page(launch, tmp_path, monkeypatch):
     command = on_ranks.splitlines()[0].removeprefix("# ").replace("-n 4", "-n 2").split()
     done = launch(*(sys.executable if word == "python" else word for word in command))
     assert done.stdout.count("(10000,)") == 2, done.stderr
+
+
+def test_the_guide_to_extending(cli, monkeypatch, request):
+    names = {}
+    exec("".join(examples("docs/extending.md", "python")), names)
+    monkeypatch.setitem(ALGORITHMS, "bands", names["Bands"]())
+    monkeypatch.setitem(METRICS, "angle", names["Angle"]())
+    READERS.insert(0, names["READER"])
+    request.addfinalizer(lambda: READERS.remove(names["READER"]))
+    rows = np.uint8([[0, 9], [1, 9], [5, 0], [8, 0], [9, 0]])
+    Path("rows.grid").write_bytes(b"GRID\2" + rows.tobytes())
+
+    assert cli("bands", "rows.grid", "--bands", 3).returncode == 0
+    assert cli("report", "rows.bands.h5").returncode == 0
+    assert cli("predict", "rows.bands.h5", "rows.grid", "-o", "bands.csv").returncode == 0
+    assert pd.read_csv("bands.csv")["label"].tolist() == [0, 0, 1, 2, 2]
+
+    assert cli("kmeans", "rows.grid", "-k", 2, "--metric", "angle").returncode == 0
+    assert cli("predict", "rows.kmeans.h5", "rows.grid", "--scores", "-o", "a.csv").returncode == 0
+    half = np.degrees(np.arctan(1 / 9)) / 2
+    np.testing.assert_allclose(pd.read_csv("a.csv")["distance"], [half, half, 0, 0, 0], atol=1e-5)
+
+
+def test_the_readme_lists_every_page_and_the_architecture_every_package():
+    readme = (REPOSITORY / "README.md").read_text(encoding="utf-8").partition("## Manual")[2]
+    assert [it.name for it in REPOSITORY.glob("docs/*.md") if f"docs/{it.name}" not in readme] == []
+    architecture = (REPOSITORY / "docs/architecture.md").read_text(encoding="utf-8")
+    packages = [it.parent.name for it in REPOSITORY.glob("hpcluster/*/__init__.py")]
+    assert [name for name in packages if f"`{name}`" not in architecture] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import kernel
-from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN, MSD
 from hpcluster.kernels.base.simd import get
 
 FOLDS = 8
@@ -15,6 +15,7 @@ FOLDS = 8
 @kernel
 def costs_to(rows: np.ndarray, references: np.ndarray, metric: int) -> np.ndarray:
     """The costs from (n, d) rows to (m / 32, d, 32) references, as (n, m)."""
+    assert metric in (EUCLIDEAN, MANHATTAN, MSD)
     n_groups, d, _ = references.shape
     costs = np.empty((len(rows), n_groups * 32))
     for group in range(n_groups):
