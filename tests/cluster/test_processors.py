@@ -1,5 +1,7 @@
-"""k-means gives the same bits on a processor without AVX2 or fused multiplication."""
+"""k-means gives the same bits on an old processor, and without what only Linux has."""
 
+import mmap
+import os
 import platform
 import sys
 
@@ -31,3 +33,20 @@ def test_a_processor_without_avx2(cli, launch, tmp_path):
     ran = launch(*script, *words, "-o", "old.h5", cwd=tmp_path, env=OLD_PROCESSOR, timeout=400)
     assert ran.stdout.splitlines()[-1:] == ["nehalem 0"], ran.stderr
     assert bits("old.h5") == bits("new.h5")
+
+
+def test_a_system_without_the_calls_of_linux(cli, monkeypatch):
+    """As macOS is. The table is converted, and its rows are streamed."""
+    np.savetxt("in.csv", blobs(20_000, 4, 3)[0], "%.3f", ",")
+    words = "kmeans", "in.csv", "-k", 3, "--memory", 1, "--quiet"
+    assert cli(*words, "-o", "linux.h5").returncode == 0
+    for name in "sched_getaffinity", "posix_fadvise", "posix_fallocate", "fdatasync", "pipe2":
+        monkeypatch.delattr(os, name, raising=False)
+    for name in "MADV_HUGEPAGE", "MAP_POPULATE":
+        monkeypatch.delattr(mmap, name, raising=False)
+    monkeypatch.setattr("hpcluster.shard.memory.disk._NO_WAIT", None)
+    for module in "core.cgroups", "shard.memory.limits":
+        monkeypatch.setattr(f"hpcluster.{module}.text_of", lambda path: "")
+    monkeypatch.setattr("ctypes.CDLL", lambda name: object())
+    assert cli(*words, "-o", "other.h5").returncode == 0
+    assert bits("other.h5") == bits("linux.h5")
