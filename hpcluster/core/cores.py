@@ -19,6 +19,11 @@ def usable_cores(process: int = 0) -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def count_cores() -> int:
+    """How many this process could keep busy while its neighbours sleep."""
+    return min(len(usable_cores()), _container_cores())
+
+
 def share_of_cores(node: list[set[int]]) -> int:
     """The threads that this process may run. `node` has the usable cores of each rank here."""
     mine = usable_cores()

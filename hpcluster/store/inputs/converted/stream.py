@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from hpcluster.core.cores import count_cores
 from hpcluster.core.errors import InputError
-from hpcluster.core.parallel import usable_cores
 from hpcluster.core.threads import pool
 from hpcluster.shard.memory.disk import ScratchFile
 from hpcluster.source import Description, Rows, Source
@@ -102,7 +102,7 @@ class Spool:
 
 def in_threads(work: Callable[[T], U], items: Iterable[T], n_threads: int = 0) -> Iterator[U]:
     """`map`, in order and only a few items ahead. By default it takes all the usable cores."""
-    n_threads = min(n_threads or len(usable_cores()), _MAX_THREADS)
+    n_threads = min(n_threads or count_cores(), _MAX_THREADS)
     if n_threads == 1:
         yield from map(work, items)
         return
