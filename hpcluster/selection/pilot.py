@@ -26,6 +26,31 @@ def about(shard: Shard, count: int, key: int) -> Callable[[Block], Choice]:
     return thinning(shard, count if shard.survey.n_weighted > count else None, key)
 
 
+def without_offsets(rows: Csr) -> tuple[Csr, np.ndarray]:
+    """Sparse rows measured from the median of each column that most of them fill, and that origin.
+
+    A column such as a timestamp would otherwise drown the others in its rounding.
+    """
+    (n, d), origin = rows.shape, np.zeros(rows.shape[1])
+    filled = np.flatnonzero(np.bincount(rows.indices, minlength=d) > n / 2)
+    if not len(filled):
+        return rows, origin
+    owners, moves = rows.row_of_entries(), np.isin(rows.indices, filled)
+    dense = np.zeros((n, len(filled)))
+    dense[owners[moves], np.searchsorted(filled, rows.indices[moves])] = rows.data[moves]
+    origin[filled] = np.quantile(dense, 0.5, axis=0, method="lower")
+    cells = np.append(owners[~moves] * d + rows.indices[~moves], np.arange(n)[:, None] * d + filled)
+    values = np.append(rows.data[~moves], dense - origin[filled])
+    return csr_of_cells(cells, values, rows.shape), origin
+
+
+def csr_of_cells(cells: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Csr:
+    """Cells are numbered row × d + column. One that is listed twice has its first value."""
+    cells, entries = np.unique(cells, return_index=True)
+    indptr = np.searchsorted(cells, np.arange(shape[0] + 1) * shape[1])
+    return Csr(values[entries], (cells % shape[1]).astype(np.int32), indptr, shape)
+
+
 class Pilot(NamedTuple):
     rows: Rows
     weights: np.ndarray  # of the rows that each stands for
@@ -49,8 +74,9 @@ class Pilot(NamedTuple):
         rows, shares = self.rows.take(places, axis=0), self.weights[places]
         shares = shares / shares.sum()
         if isinstance(rows, Csr):
+            rows, origin = without_offsets(rows)
             values = rows.data * shares[rows.row_of_entries()]
-            return np.bincount(rows.indices, values, rows.shape[1]).astype(np.float64)[None]
+            return origin[None] + np.bincount(rows.indices, values, rows.shape[1])
         first = rows[:1].astype(np.float64)  # from here, so that a constant column stays exact
         return first + ((rows - first) * shares[:, None]).sum(axis=0)
 

@@ -12,7 +12,7 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
-from hpcluster.selection.pilot import affordable_rows
+from hpcluster.selection.pilot import affordable_rows, without_offsets
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.stratified import Drawn, draw_within
 from hpcluster.source import Csr, Rows
@@ -105,6 +105,7 @@ def _costs_to(rows: Rows, order: np.ndarray, metric: Metric) -> Callable[[np.nda
         return lambda numbers: kernels.costs_to(wide[numbers], lanes, metric.code)
     from scipy import sparse
 
+    rows = without_offsets(rows)[0]
     used, columns = np.unique(rows.indices, return_inverse=True)
     entries = rows.data.astype(np.float64), columns, rows.indptr
     matrix = sparse.csr_array(entries, (rows.shape[0], len(used) + 1))

@@ -14,13 +14,14 @@ from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.model import Model, Shortfall
-from hpcluster.selection.pilot import MOST_VALUES
+from hpcluster.selection.pilot import MOST_VALUES, csr_of_cells
 from hpcluster.selection.scores import score_labels
 from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows
 
 _NULL_ROWS = 2000  # and some more for each cluster
+_WELL_FILLED = 0.25  # the share of rows with an entry in a column
 _MARGIN = 0.08  # of the silhouette by chance
 
 
@@ -91,11 +92,16 @@ def silhouette_by_chance(shard: Shard, options: KMeansOptions, sizes: np.ndarray
 def _without_clusters(rows: Rows, key: int) -> Rows:
     random, n = np.random.default_rng(key), rows.shape[0]
     if isinstance(rows, Csr):
-        cells = random.integers(n, size=len(rows.data)) * rows.shape[1] + rows.indices
-        cells, entries = np.unique(cells, return_index=True)
-        indptr = np.searchsorted(cells, np.arange(n + 1) * rows.shape[1])
-        return Csr(rows.data[entries], rows.indices[entries], indptr, rows.shape)
-    centred = rows - rows.mean(axis=0, dtype=np.float64)
+        owners = random.integers(n, size=len(rows.data))
+        # Entries that land in one cell are lost, which would leave holes in a well filled column.
+        counts, by_column = np.bincount(rows.indices), np.argsort(rows.indices, kind="stable")
+        ends = np.cumsum(counts)
+        for column in np.flatnonzero(counts > _WELL_FILLED * n):
+            entries = by_column[ends[column] - counts[column] : ends[column]]
+            owners[entries] = random.permutation(n)[: counts[column]]
+        return csr_of_cells(owners * rows.shape[1] + rows.indices, rows.data, rows.shape)
+    centred = rows - rows[0].astype(np.float64)  # first, so that a constant column is exactly 0
+    centred -= centred.mean(axis=0)
     centred /= np.abs(centred).max() or 1
     products = centred.T @ centred if rows.shape[1] < n else centred @ centred.T
     variances = np.maximum(np.linalg.eigvalsh(products), 0)

@@ -48,6 +48,17 @@ def test_sparse_scores_and_choice():
     )
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_an_offset_changes_neither_silhouette_nor_verdict(form):
+    rows = np.round(five_blobs([])[0][:1000], 2)
+    rows[np.abs(rows) < 1] = 0
+    moved = np.column_stack((rows + np.array([0, 0, 0, 1.7e6]), np.full(1000, 2.0**22)))
+    model = KMeans("2:7", random_state=0).fit(form(moved))
+    assert model.n_clusters_ == 5 and model.has_structure_
+    expected = metrics.silhouette_score(rows, model.labels_)
+    assert chosen_row(model)["silhouette"] == pytest.approx(expected, 1e-8)
+
+
 def test_the_sampled_silhouette_has_an_honest_error_and_sees_a_small_cluster():
     rng = np.random.default_rng(0)
     rows = np.vstack(
