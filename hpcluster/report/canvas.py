@@ -13,6 +13,7 @@ from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 
 INK, ACCENT, GREY = "#1f2933", "#2f6fb0", (0.62, 0.65, 0.68)
+WIDTH = 9.6  # inches
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a column may be called $x$
     "svg.fonttype": "none",  # so that the browser, which has fonts for every script, sets the text
@@ -46,7 +47,7 @@ class Chart:
 
 
 def new_figure(height: float, n_panels: int = 1) -> tuple[Figure, Any]:
-    figure = Figure((9.6, height), layout="constrained")
+    figure = Figure((WIDTH, height), layout="constrained")
     return figure, figure.subplots(1, n_panels)
 
 

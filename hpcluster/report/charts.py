@@ -8,10 +8,11 @@ from matplotlib.ticker import MaxNLocator
 from hpcluster.core.wording import number, shortened
 from hpcluster.report import profiles
 from hpcluster.report.canvas import ACCENT, INK, Chart, new_figure, palette
+from hpcluster.report.profiles import Profile
 from hpcluster.result import Result
 
 _MARK = "#d9822b"
-_MOST_BARS = 50
+_MOST_BARS, _MOST_STEPS, _MOST_DOTS = 50, 2000, 20_000
 _PROFILE_CLUSTERS, _PROFILE_COLUMNS = 30, 30
 _SCORES = {
     "inertia": "inertia: look for the elbow",
@@ -28,7 +29,9 @@ def sizes_chart(result: Result) -> Chart:
         axes.bar(range(len(sizes)), sizes, color=palette(len(sizes))[:-1])
         axes.set(xlabel="cluster", xticks=range(len(sizes)))
     else:
-        axes.stairs(np.sort(sizes)[::-1], fill=True, color=ACCENT)
+        edges = np.linspace(0, len(sizes), min(len(sizes), _MOST_STEPS) + 1).astype(int)
+        axes.stairs(np.sort(sizes)[::-1][edges[:-1]], edges, fill=True, color=ACCENT)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.set(xlabel="clusters, from the largest to the smallest", xlim=(0, len(sizes)))
     axes.set_ylabel("rows")
     if sizes.max() > 200 * max(sizes.min(), 1):
@@ -42,25 +45,54 @@ def sizes_chart(result: Result) -> Chart:
     return Chart("sizes", "Sizes", caption, figure)
 
 
-def profiles_chart(result: Result) -> Chart | None:
-    model = result.model
-    if result.about.documents or len(model.centers) < 2:
+def radii_chart(result: Result) -> Chart | None:
+    """For more clusters than the table can give an impression of."""
+    sizes, measures = result.model.sizes, result.measures
+    if measures is None or len(sizes) <= _MOST_BARS:
         return None
-    spread, names = profiles.standard_deviations(result), profiles.column_names(result)
+    figure, (spread, counts) = new_figure(3, 2)
+    shown = np.flatnonzero(sizes)[:: -(-len(sizes) // _MOST_DOTS)]
+    style = {"color": ACCENT, "lw": 0, "alpha": np.clip(2000 / len(shown), 0.15, 0.7)}
+    spread.scatter(sizes[shown], measures.radii[shown], 9, rasterized=True, **style)
+    spread.set(xlabel="rows in the cluster", ylabel="radius", ylim=(0, None))
+    if sizes.max() > 100 * sizes[shown].min():
+        spread.set_xscale("log")
+        spread.minorticks_off()
+    spread.xaxis.set_major_formatter("{x:,.0f}")
+    radii = measures.radii[sizes > 0]
+    counts.hist(radii, 50, range=(0, radii.max() or 1), color=ACCENT, histtype="stepfilled")
+    counts.set(xlabel="radius", ylabel="clusters")
+    caption = (
+        "A cluster's radius is the mean distance from its rows to its centre; the median is "
+        f"{number(np.median(radii), 3)}. The widest are clusters "
+        f"{', '.join(map(str, profiles.largest(measures.radii, 3)))}."
+    )
+    return Chart("radii", "Radii", caption, figure)
+
+
+def profiles_chart(profile: Profile) -> Chart | None:
+    result, model = profile.result, profile.result.model
+    if result.about.documents or len(model.centers) < 2 or not profile.has_telling_columns:
+        return None
     clusters = np.sort(profiles.largest(model.sizes, _PROFILE_CLUSTERS))
-    explained = profiles.variance_between(result) / np.square(spread)
-    columns = np.sort(profiles.largest(explained, _PROFILE_COLUMNS))
-    scores = ((model.centers[clusters] - profiles.overall_center(result)) / spread)[:, columns].T
+    scores = profile.scores(clusters)
+    columns = np.arange(scores.shape[1])
+    if len(columns) > _PROFILE_COLUMNS:
+        # Each cluster in turn names its most telling column, so that none goes without.
+        favourites = [profiles.largest(np.abs(row), _PROFILE_COLUMNS) for row in scores]
+        columns = np.array(list(dict.fromkeys(np.transpose(favourites).flat))[:_PROFILE_COLUMNS])
+        columns = columns[np.argsort(np.abs(scores[:, columns]).argmax(axis=0), kind="stable")]
+    scores, names = scores[:, columns].T, profiles.column_names(result, columns)
     figure, axes = new_figure(1.1 + 0.27 * max(len(columns), 3))
     image = axes.imshow(scores, cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto")
     axes.set_xticks(range(len(clusters)), clusters, rotation=90 * (clusters.max() > 99))
-    axes.set_yticks(range(len(columns)), [shortened(names[at], 30) for at in columns])
+    axes.set_yticks(range(len(columns)), [shortened(name, 30) for name in names])
     axes.set_xlabel("cluster")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     figure.colorbar(image, label="deviations", pad=0.015, aspect=4 + len(columns))
     if len(clusters) <= 12 and scores.size <= 200:
-        values = result.centers[clusters][:, columns].T
+        values = result.in_input_units(model.centers[clusters])[:, columns].T
         for (row, column), value in np.ndenumerate(values):
             color = "white" if abs(scores[row, column]) > 1.5 else INK
             text = number(value, 3)
@@ -68,10 +100,12 @@ def profiles_chart(result: Result) -> Chart | None:
                 column, row, text, ha="center", va="center", size=8, color=color, in_layout=False
             )
     caption = "Each centre against the mean of all rows, in standard deviations: red is above it."
+    if profile.variances is None:
+        caption += " This result holds no rows, so the deviations are those of the centres."
     if len(clusters) < len(model.centers):
         caption += f" These are the {len(clusters)} largest clusters."
-    if len(columns) < len(names):
-        caption += f" These are the {len(columns)} columns that differ most between clusters."
+    if len(columns) < len(profile.mean):
+        caption += f" The {len(columns)} columns are those that mark the clusters most."
     return Chart("profiles", "Column profiles", caption, figure)
 
 
@@ -79,9 +113,9 @@ def convergence_chart(result: Result) -> Chart | None:
     titles = {"history/changed": "labels changed", "history/shift": "shift of the centres"}
     arrays = result.model.arrays
     curves = {title: arrays[name] for name, title in titles.items() if len(arrays.get(name, ()))}
-    if not curves:
+    if not curves or result.model.n_iter < 2:
         return None
-    figure, panels = new_figure(2.6 if result.model.n_iter > 1 else 1.5, len(curves))
+    figure, panels = new_figure(2.6, len(curves))
     for axes, (title, values) in zip(np.atleast_1d(panels), curves.items(), strict=True):
         axes.plot(range(1, len(values) + 1), values, ".-", color=ACCENT, clip_on=False)
         positive = values[np.isfinite(values) & (values > 0)]
@@ -91,8 +125,6 @@ def convergence_chart(result: Result) -> Chart | None:
         axes.set(title=title, xlabel="iteration", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     caption = "It converged." if result.model.converged else "It stopped before it had converged."
-    if result.model.converged and result.model.n_iter == 1:
-        caption = "The start was so close that the first one met the tolerance."
     return Chart("convergence", "Convergence", f"Iterations on all rows. {caption}", figure)
 
 
@@ -113,7 +145,8 @@ def spectrum_chart(result: Result) -> Chart | None:
 
 
 def selection_chart(result: Result) -> Chart | None:
-    arrays, chosen = result.model.arrays, len(result.model.centers)
+    arrays = result.model.arrays
+    chosen = result.model.attributes.get("chosen_k", len(result.model.centers))
     scores = [name for name in _SCORES if f"selection/{name}" in arrays]
     if not scores:
         return None

@@ -6,20 +6,21 @@ import base64
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import jinja2
 import matplotlib.style
 import numpy as np
-from matplotlib.colors import to_hex
 
 from hpcluster.core.wording import number, plural, printable, shortened
-from hpcluster.report import canvas, charts, profiles, view
+from hpcluster.metrics import EUCLIDEAN, METRICS
+from hpcluster.report import canvas, charts, maps, table, view
 from hpcluster.report.canvas import Chart
+from hpcluster.report.profiles import Profile
 from hpcluster.result import Result
 from hpcluster.store.results import open_result
 
-_MOST_LISTED = 2000
+_BEFORE_THE_TABLE = ("picture", "sequence", "centers", "view")
 
 
 class Method(Protocol):
@@ -34,15 +35,19 @@ class Method(Protocol):
 @contextmanager
 def drawn_charts(result: Result, path: Path, method: Method) -> Iterator[list[Chart]]:
     """Every figure that this result has the data for. Save them inside the section."""
+    as_read, as_clustered = Profile(result.as_read()), Profile(result.as_clustered())
     with matplotlib.style.context(["default", canvas.STYLE]):
         with open_result(path) as file:
-            picture = view.read_picture(file, result.about.image_shape or ())
+            labels = maps.labels_chart(result, file)
+        centers = maps.centers_chart(as_read)
         drawn = [
-            None if picture is None else view.picture_chart(result, picture),
-            view.view_chart(result.as_clustered()),
+            labels,
+            centers,
+            view.view_chart(as_clustered),
             charts.sizes_chart(result),
-            charts.profiles_chart(result.as_read()),
-            *method.charts(result.as_clustered()),
+            charts.radii_chart(result),
+            None if centers else charts.profiles_chart(as_read),
+            *method.charts(as_clustered.result),
             charts.time_chart(result),
         ]
         yield [chart for chart in drawn if chart]
@@ -58,7 +63,7 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
     )
     environment.filters |= {"number": number, "shortened": shortened, "printable": printable}
     environment.filters["encoded"] = lambda chart: base64.b64encode(chart.to_bytes("svg")).decode()
-    model = result.model
+    model, profile = result.model, Profile(result.as_read())
     figures = {
         "rows": f"{result.n_samples:,}",
         "terms" if result.about.documents else "columns": f"{result.n_features:,}",
@@ -66,48 +71,36 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
         "outliers": result.n_outliers and f"{result.n_outliers:,}",
         "skipped rows": result.n_skipped and f"{result.n_skipped:,}",
         "inertia": f"{model.inertia:,.0f}" if 1e4 < model.inertia < 1e9 else f"{model.inertia:.5g}",
+        "variance explained": _explained(result),
         "iterations": method.iterates and f"{model.n_iter:,}",
     }
     name = Path(result.about.name.rpartition(" in ")[2]).name or result.about.name
-    first = sum(chart.name in ("picture", "view") for chart in drawn)
+    first = sum(chart.name in _BEFORE_THE_TABLE for chart in drawn)
     return environment.get_template("page.html").render(
         result=result,
         algorithm=method.title,
+        prepared=_preparation_of(result),
         title=f"{plural(len(model.centers), 'cluster')} in {name}",
         figures={name: value for name, value in figures.items() if value},
         first_charts=drawn[:first],
         later_charts=drawn[first:],
-        clusters=_clusters(result),
-        options={name: it for name, it in result.options.items() if it is not None},
+        clusters=table.cluster_rows(result, profile),
+        has_traits=result.about.documents or profile.has_telling_columns,
+        options={name: it for name, it in result.options.items() if it not in (None, "")},
     )
 
 
-def _clusters(result: Result) -> list[dict[str, Any]]:
-    """The table's rows, from the largest cluster down."""
-    typical, result = profiles.typical_rows(result), result.as_read()
-    model, names = result.model, profiles.column_names(result)
-    colors = canvas.palette(len(model.centers))
-    listed = profiles.largest(model.sizes, _MOST_LISTED)
-    if result.about.documents:
-        terms = profiles.top_terms(result, 10)
-        traits = [[{"name": term} for term in terms[at]] for at in listed]
-    else:
-        usual, spread = profiles.overall_center(result), profiles.standard_deviations(result)
-        traits = []
-        for center in model.centers[listed]:
-            scores, values = (center - usual) / spread, result.in_input_units(center)
-            marked = [at for at in profiles.largest(np.abs(scores), 4) if abs(scores[at]) > 0.25]
-            traits.append(
-                [{"name": names[at], "value": values[at], "high": scores[at] > 0} for at in marked]
-            )
-    return [
-        {
-            "label": at,
-            "color": to_hex(colors[at]),
-            "size": f"{model.sizes[at]:,}",
-            "share": f"{model.sizes[at] / result.n_samples:.{1 if len(listed) < 100 else 2}%}",
-            "traits": its_traits,
-            "typical": typical[at],
-        }
-        for at, its_traits in zip(listed, traits, strict=True)
-    ]
+def _explained(result: Result) -> str | None:
+    """The share of the clustered rows' variance between the centres, if those are means."""
+    if result.measures is None or METRICS[result.model.metric] is not EUCLIDEAN:
+        return None
+    between, total = Profile(result).between.sum(), np.square(result.measures.deviations).sum()
+    return f"{between / total:.1%}" if 0 < between <= total * (1 + 1e-6) else None
+
+
+def _preparation_of(result: Result) -> str:
+    """Such as ", after log1p, on standardised columns"."""
+    steps, scale = result.options.get("prepare"), result.options.get("scale", "none")
+    steps = ",".join(map(str, steps)) if isinstance(steps, list) else steps
+    scaled = {"none": "", "standard": ", on standardised columns"}
+    return (f", after {steps}" if steps else "") + scaled.get(scale, f", on {scale} scales")

@@ -34,6 +34,7 @@ def run(job: Job) -> None:
 def _report(job: Job) -> None:
     from hpcluster.core.errors import InputError
     from hpcluster.core.extras import require
+    from hpcluster.store.outputs.formats import writer_for
     from hpcluster.store.outputs.output import Output, disk_errors
     from hpcluster.store.results import read_result
 
@@ -41,6 +42,8 @@ def _report(job: Job) -> None:
     page = job.claim_output(".html", asked.result)
     if page.path.suffix.lower() in (".png", ".svg", ".pdf"):
         raise InputError("the report is HTML; save its figures with --figures DIR and --format")
+    if writer_for(page.path):
+        raise InputError(f"the report is HTML; for {page.path}, use hpcluster export")
     result = read_result(asked.result)
     algorithm = algorithm_of(result)
     for library in "matplotlib", "jinja2":
