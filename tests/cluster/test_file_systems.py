@@ -161,7 +161,7 @@ def test_converted_input_with_a_node_s_own_scratch(common_path, monkeypatch):
         group.meet()
 
     monkeypatch.chdir(scratch)
-    monkeypatch.setattr("hpcluster.store.inputs.sharing.write_hdf5", None)  # it must not be reached
+    monkeypatch.setattr("h5py.File", None)  # the refusal must come before any converting
     opening = open_input([table], InputOptions(scratch=scratch), group)
     with pytest.raises(InputError, match="all nodes share with --scratch"), opening:
         pass
