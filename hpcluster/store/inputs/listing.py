@@ -83,15 +83,6 @@ def _reader_named_by(path: Path) -> Reader | None:
     return next((item for item in READERS if ending in item.endings), None)
 
 
-def likely_modules(path: Path) -> tuple[str, ...]:
-    """The libraries that this input will probably need, going by the name of its first file."""
-    if not path.is_dir():
-        reader = _reader_named_by(path)
-    else:
-        reader = _reader_of_store(path) or next(filter(None, (it for it, _ in _walk(path))), None)
-    return reader.modules if reader else ()
-
-
 def _files_in(folder: Path) -> list[Path]:
     found: dict[Reader, list[Path]] = {}
     unnamed = []

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from hpcluster.store.inputs.direct.sources import Column, FileSource, JoinedSour
 from hpcluster.store.inputs.fingerprint import fingerprints
 from hpcluster.store.inputs.formats.hdf5 import hdf5_source
 from hpcluster.store.inputs.formats.npy import npy_values
-from hpcluster.store.inputs.listing import likely_modules, list_files
+from hpcluster.store.inputs.listing import list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Request
@@ -63,16 +62,14 @@ def shared_source(
     with ExitStack() as cleanup, copies.removal:
         own = cleanup.enter_context(closing(Handles(options.cache_bytes)))
         opened = weights = None
-        modules = (
-            group.on_root(lambda: likely_modules(paths[0])) if group.size > 1 and paths else ()
-        )
         with group.together(patient=True):
             if group.rank == 0:
+                if options.scratch and not scratch.is_dir():
+                    raise InputError(f"--scratch {options.scratch} is not a folder")
                 with interruptible():
-                    opened, weights = _open(paths, options, like, own, scratch)
-            for module in modules:  # the others would only wait, and then load them in their turn
-                with suppress(ImportError):
-                    import_module(module)
+                    opened, weights = open_described(paths, options, like, own, scratch)
+        if isinstance(opened, Stream) and options.dry_run and not opened.sparse:
+            opened, weights = _Unconverted(opened, bool(options.weights)), None
         stream = opened if isinstance(opened, Stream) else None
         converted = []
         if group.broadcast(stream is not None):
@@ -158,21 +155,6 @@ def _weights_file(name: str | None, handles: Handles) -> Column | None:
     if name is None or not name.lower().endswith(".npy"):
         return None
     return Column(npy_values(Path(name), handles))
-
-
-def _open(
-    paths: list[Path],
-    options: InputOptions,
-    like: Description | None,
-    handles: Handles,
-    scratch: Path,
-) -> tuple[Opened, Column | None]:
-    if options.scratch and not scratch.is_dir():
-        raise InputError(f"--scratch {options.scratch} is not a folder")
-    opened, weights = open_described(paths, options, like, handles, scratch)
-    if isinstance(opened, Stream) and options.dry_run and not opened.sparse:
-        return _Unconverted(opened, bool(options.weights)), None
-    return opened, weights
 
 
 def _read_back(copies: list[Path], stream: Stream, weighted: bool, handles: Handles) -> FileSource:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
 from hpcluster.source import working_dtype
 from hpcluster.store.inputs.formats.parquet import cursors
@@ -124,15 +125,17 @@ def test_any_rows_in_any_order_by_any_threads(tmp_path_factory, group_rows, span
                 assert_array_equal(rows, ROWS[slice(*span)])
 
 
-def test_a_row_group_that_is_read_in_order_is_decoded_once(tmp_path, monkeypatch):
+def test_a_row_group_that_is_read_in_about_its_order_is_decoded_once(tmp_path, monkeypatch):
     monkeypatch.setattr(SOURCE + "_BATCH_BYTES", 1000)
     pq.write_table(pa.table({"v": embeddings(ROWS)}), tmp_path / "a.parquet")
     opened, open_file = [], cursors.open_file
     monkeypatch.setattr(cursors, "open_file", lambda *it: opened.append(it) or open_file(*it))
     with open_input([tmp_path / "a.parquet"], InputOptions(), Group()) as source:
-        pieces = [source.read(start, start + 30) for start in range(0, 600, 30)]
-    assert_array_equal(np.concatenate(pieces), ROWS)
-    assert len(opened) == 2  # once for the footer
+        opened.clear()  # a first look at the input has read its footer and first row
+        starts = np.arange(0, 600, 30).reshape(-1, 4)[:, [2, 0, 3, 1]].ravel().tolist()
+        for start in starts:  # as threads ask, some of which are late
+            assert_array_equal(source.read(start, start + 30), ROWS[start : start + 30])
+    assert len(opened) <= 1
 
 
 def test_a_damaged_page_is_named(refusal, tmp_path):
@@ -219,3 +222,21 @@ def test_parts_without_an_ending(read, refusal, write, tmp_path):
     assert "no file with a known extension" in refusal(tmp_path / "other")
     write("other/a.feather", b"ARROW1\0\0")
     assert "Feather" in refusal(tmp_path / "other")
+
+
+def test_no_damage_to_the_footer_ends_the_process(parquet):
+    path = parquet(id=[1, 2, 3], x=pa.array([4, 5, 6], pa.uint8()))
+    sound, n_refused = path.read_bytes(), 0
+    footer = len(sound) - 8 - int.from_bytes(sound[-8:-4], "little")
+    for place in range(footer, footer + 200):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 2]) + sound[place + 1 :])
+        try:
+            with open_input([path], InputOptions(), Group()) as source:
+                source.read(0, source.n_samples), source.read_ids(0, source.n_samples)
+        except InputError:
+            n_refused += 1
+    assert n_refused > 20
+
+
+def test_integer_identifiers_with_a_null_become_text(read, parquet):
+    assert read(parquet(id=[1, 2, None], x=[4, 5, 3])).ids == ["1", "2", ""]

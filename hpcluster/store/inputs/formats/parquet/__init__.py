@@ -13,7 +13,7 @@ def _open(files: list[Path], request: Request) -> Opened | None:
     from hpcluster.store.inputs.formats.parquet.source import Opener
 
     live, notes = delta.live_files(files)
-    opened = open_parts(live, Opener().open, request)
+    opened = open_parts(live, Opener(request.options.cache_bytes).open, request)
     if opened is not None:
         opened.about.notes[:0] = notes
     return opened

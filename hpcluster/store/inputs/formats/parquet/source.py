@@ -22,6 +22,7 @@ from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.direct.sources import FileSource
 from hpcluster.store.inputs.formats.parquet import fields as stored
 from hpcluster.store.inputs.formats.parquet.cursors import Cursors, Run, damage_named, open_file
+from hpcluster.store.inputs.formats.parquet.footers import count_values, may_hold_nulls
 from hpcluster.store.inputs.partitions import partition_values
 from hpcluster.store.inputs.reader import Opened, Request
 from hpcluster.store.inputs.vectors import Fields, Selection, side_by_side
@@ -57,8 +58,8 @@ class _Plan:
 class Opener:
     """Opens the parts of one input, which share their cursors, and their plan where they can."""
 
-    def __init__(self) -> None:
-        self._cursors = Cursors()
+    def __init__(self, cache_bytes: int) -> None:
+        self._cursors = Cursors(cache_bytes)
         self._known: tuple[pa.Schema, list[str], _Plan] | None = None
 
     def open(self, path: Path, request: Request) -> Opened | None:
@@ -122,20 +123,6 @@ def _plan(file: pq.ParquetFile, path: Path, partitions: list[str], request: Requ
     return _Plan(fields, choice, features, weights, types, sparse)
 
 
-def _chunks_of(footer: pq.FileMetaData, names: list[str]) -> Iterator[pq.ColumnChunkMetaData]:
-    """Those of the named fields, in every row group."""
-    paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
-    wanted, prefixes = set(names), tuple(name + "." for name in names)
-    leaves = [n for n, path in enumerate(paths) if path in wanted or path.startswith(prefixes)]
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    return (group.column(leaf) for group in groups for leaf in leaves)
-
-
-def _may_hold_nulls(footer: pq.FileMetaData, names: list[str]) -> bool:
-    counts = (chunk.statistics for chunk in _chunks_of(footer, names))
-    return any(not (item and item.has_null_count and item.null_count == 0) for item in counts)
-
-
 class ParquetSource(FileSource):
     def __init__(
         self,
@@ -154,7 +141,9 @@ class ParquetSource(FileSource):
         names = plan.names(plan.features)
         self.n_fields, self.dtype = len(names), np.result_type(*map(working_dtype, plan.types))
         narrow = np.result_type(*plan.types)
-        has_gaps = narrow.kind != "f" and narrow.itemsize <= 2 and _may_hold_nulls(footer, names)
+        has_gaps = (
+            narrow.kind != "f" and narrow.itemsize <= 2 and may_hold_nulls(path, footer, names)
+        )
         if has_gaps or self._markers:
             self.dtype = np.result_type(self.dtype, np.float32)
         if narrow.itemsize < min(self.dtype.itemsize, 4) and not has_gaps:
@@ -167,8 +156,7 @@ class ParquetSource(FileSource):
             raise pa.ArrowInvalid("its row groups do not add up to its rows")
         n_values = self.n_samples * self._width(plan.features)
         if self.sparse:
-            chunks = _chunks_of(footer, [names[0] + ".values"])
-            n_values = self.n_nonzero = sum(chunk.num_values for chunk in chunks)
+            n_values = self.n_nonzero = count_values(path, footer, names[0] + ".values")
         self._row_bytes = self.dtype.itemsize * max(1, n_values // self.n_samples)
         self._groups, self._firsts = _runs(counts, _RUN_BYTES // self._row_bytes)
         lengths = np.diff(self._firsts)
@@ -178,7 +166,7 @@ class ParquetSource(FileSource):
         self._id_name, self._id_type = None, np.dtype(object)
         if plan.choice.ids is not None:
             self._id_name = plan.name(plan.fields.field_of(plan.choice.ids))
-            self._id_type = _id_type(file, self._id_name)
+            self._id_type = _id_type(path, file, self._id_name)
 
     def read(self, start: int, stop: int) -> Rows:
         if not self.sparse:
@@ -320,12 +308,12 @@ def _runs(counts: list[int], least_rows: int) -> tuple[list[range], np.ndarray]:
     return groups, np.array(firsts)
 
 
-def _id_type(file: pq.ParquetFile, name: str) -> np.dtype:
+def _id_type(path: Path, file: pq.ParquetFile, name: str) -> np.dtype:
     """Integers if all the identifiers are, and otherwise text."""
     kind = file.schema_arrow.field(file.schema_arrow.get_all_field_indices(name)[0]).type
     if not pa.types.is_integer(kind):
         return np.dtype(object)
-    if _may_hold_nulls(file.metadata, [name]):
+    if may_hold_nulls(path, file.metadata, [name]):
         batches = file.iter_batches(columns=[name], use_threads=False)
         if any(batch[0].null_count for batch in batches):
             return np.dtype(object)
