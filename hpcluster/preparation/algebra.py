@@ -7,12 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hpcluster.core.aligned import aligned_zeros
 from hpcluster.kernels.preparation import eigen
 from hpcluster.kernels.preparation.products import PADDING, add_product
 
 # Called between short steps of a long computation. It may raise, to stop it.
 Pause = Callable[[], None]
 
+_LINE_BYTES = 64  # of the cache; a vector that lies across two lines takes twice as long
 _STEP_TERMS = 1 << 30  # of a product, between two pauses
 _STEP_ROWS = 256  # of its left factor, which then stay in cache
 
@@ -22,19 +24,26 @@ def no_pause() -> None:
 
 
 def padded(matrix: np.ndarray) -> np.ndarray:
-    """As float64, with the further columns of zeros that the kernels of products want."""
+    """As the kernels of products want it: float64, aligned, and with further columns of zeros."""
     n, width = matrix.shape
-    if not width % PADDING:
-        return np.ascontiguousarray(matrix, np.float64)
-    wider = np.zeros((n, width + -width % PADDING))
+    if not width % PADDING and matrix.flags.c_contiguous and not matrix.ctypes.data % _LINE_BYTES:
+        return matrix.astype(np.float64, copy=False)
+    wider = aligned_zeros((n, width + -width % PADDING), np.float64)
     wider[:, :width] = matrix
     return wider
+
+
+def repeated(row: np.ndarray, count: int) -> np.ndarray:
+    """An aligned matrix, for a product to be added to."""
+    rows = aligned_zeros((count, row.size), np.float64)
+    rows[:] = row
+    return rows
 
 
 def product(left: np.ndarray, right: np.ndarray, pause: Pause = no_pause) -> np.ndarray:
     """left @ right. Each row of the result depends on its own row of `left` alone."""
     wide = padded(right)
-    out = np.zeros((len(left), wide.shape[1]))
+    out = aligned_zeros((len(left), wide.shape[1]), np.float64)
     step = min(_STEP_ROWS, max(4, _STEP_TERMS // max(wide.size, 1)))
     for start in range(0, len(left), step):
         pause()

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from hpcluster.core.aligned import aligned_zeros
 from hpcluster.kernels.preparation import products
 from hpcluster.kernels.preparation.products import PADDING
-from hpcluster.preparation.algebra import padded, product
+from hpcluster.preparation.algebra import padded, product, repeated
 from hpcluster.preparation.entries import span_of
 from hpcluster.preparation.moments import Moments, Passes
 from hpcluster.source import Csr, Rows
@@ -21,7 +22,7 @@ from hpcluster.source import Csr, Rows
 _TERM_BITS, _SUM_BITS = 50, 62
 _DENSE_VALUES = 1 << 17  # in a batch of rows, which then stays in cache
 _LEAST_DENSE_ROWS = 32
-_SPARSE_VALUES = 1 << 16  # in the products of a batch of sparse rows
+_SPARSE_VALUES = 1 << 17  # in the products of a batch of sparse rows
 _LEAST_SPARSE_ROWS = 256
 
 
@@ -64,7 +65,7 @@ class Covariance:
                     centred = padded(self._centred(some, block.weights[part], scales))
                     products.add_product(sums, centred, centred, True, True)
 
-            sums = self._rows.sum(lambda: np.zeros((d, width), np.int64), add)
+            sums = self._rows.sum(lambda: aligned_zeros((d, width), np.int64), add)
             upper = sums[:, :d] * self._per_unit * self._units[:, None] * self._units
         return np.triu(upper) + np.triu(upper, 1).T
 
@@ -86,7 +87,7 @@ class Covariance:
                     centred = self._centred(some, block.weights[part], self._scales)
                     products.add_product(sums, centred, product(centred, right), True, False)
 
-        sums = self._rows.sum(lambda: np.zeros(right.shape, np.int64), add)
+        sums = self._rows.sum(lambda: aligned_zeros(right.shape, np.int64), add)
         return sums[:, : len(reach)] * (self._per_unit * self._units)[:, None] * reach
 
     def resolution(self, axes: np.ndarray) -> np.ndarray:
@@ -104,7 +105,7 @@ class Covariance:
         self, sums: np.ndarray, rows: Csr, weights: np.ndarray, right: np.ndarray, start: np.ndarray
     ) -> None:
         """The rows' products sum to zero, so the second factor needs no centring."""
-        along = np.repeat(start, rows.shape[0], axis=0)
+        along = repeated(start, rows.shape[0])
         products.add_sparse_product(along, rows, self._shift, right)
         if len(weights):
             along *= (weights / self._heaviest)[:, None]

@@ -22,6 +22,8 @@ _W = simd.LANES // 2
 _TERMS = 192  # added at a time, so that their part of the right factor stays in the first cache
 _STRIP_BYTES = 1 << 18  # of the dense matrix that a strip of sparse columns touches
 _LEAST_RUN = 16  # entries of a row in each strip, on average
+_ROWS_AHEAD = 3
+_LINE = 8  # values in a line of the cache
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
@@ -87,12 +89,28 @@ def _strip_columns(rows: Csr, width: int) -> int:
 
 
 @inline
-def _end_of_run(rows: Csr, row: int, entry: int, column: int) -> int:
-    """The first of a row's entries, from `entry` on, that is not before `column`."""
-    stop = get(rows.indptr, row + 1)
-    while entry < stop and get(rows.indices, entry) < column:
-        entry += 1
-    return entry
+def _next_run(rows: Csr, reached: np.ndarray, row: int, column: int) -> tuple[int, int]:
+    """A row's entries from where it has `reached` up to `column`, which it has then reached."""
+    later = get(reached, min(row + _ROWS_AHEAD, rows.shape[0]))  # the runs lie far apart
+    for entry in range(later, later + 4 * _LEAST_RUN, _LEAST_RUN):
+        simd.prefetch(rows.indices, entry)
+        simd.prefetch(rows.data, entry)
+    start = stop = get(reached, row)
+    end = get(rows.indptr, row + 1)
+    while stop < end and get(rows.indices, stop) < column:
+        stop += 1
+    reached[row] = stop
+    return start, stop
+
+
+@inline
+def _fetch_share(matrix: np.ndarray, first: int, strip: int, rows: Csr, row: int) -> None:
+    """Each row asks for a share of the strip that starts at `first`, if most of it will be used."""
+    if len(rows.data) > rows.shape[1]:
+        share = (strip // rows.shape[0] + 1) * matrix.shape[1]
+        start = first * matrix.shape[1] + row * share
+        for at in range(start, min(start + share, (first + strip) * matrix.shape[1]), _LINE):
+            simd.prefetch(matrix, at)
 
 
 @kernel
@@ -102,8 +120,8 @@ def add_sparse_product(out: np.ndarray, rows: Csr, shift: np.ndarray, right: np.
     strip = _strip_columns(rows, width)
     for first in range(0, rows.shape[1], strip):
         for row in range(rows.shape[0]):
-            start = reached[row]
-            stop = reached[row] = _end_of_run(rows, row, start, first + strip)
+            start, stop = _next_run(rows, reached, row, first + strip)
+            _fetch_share(right, first + strip, strip, rows, row)
             for at in range(0, width, 4 * _W):
                 a, b = _load_pair(out, row * width + at)
                 c, e = _load_pair(out, row * width + at + 2 * _W)
@@ -126,8 +144,8 @@ def add_transposed_sparse_product(
     strip = _strip_columns(rows, width)
     for first in range(0, rows.shape[1], strip):
         for row in range(rows.shape[0]):
-            start = reached[row]
-            stop = reached[row] = _end_of_run(rows, row, start, first + strip)
+            start, stop = _next_run(rows, reached, row, first + strip)
+            _fetch_share(out, first + strip, strip, rows, row)
             for at in range(0, width, 4 * _W):
                 r0, r1 = _load_pair(right, row * width + at)
                 r2, r3 = _load_pair(right, row * width + at + 2 * _W)

@@ -10,7 +10,7 @@ from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.core.wording import plural
 from hpcluster.kernels.preparation.products import add_sparse_product
-from hpcluster.preparation.algebra import Pause, padded, product
+from hpcluster.preparation.algebra import Pause, padded, product, repeated
 from hpcluster.preparation.axes import Axes, AxisSearch, block_width, principal_axes, search_bytes
 from hpcluster.preparation.covariance import Covariance, batches
 from hpcluster.preparation.moments import Passes
@@ -81,7 +81,7 @@ class Pca(Step):
         components = np.empty((rows.shape[0], width), self.dtype)
         for part, some in batches(rows, axes.shape[1]):
             if isinstance(some, Csr):
-                found = np.repeat(self._at_zero, some.shape[0], axis=0)
+                found = repeated(self._at_zero, some.shape[0])
                 add_sparse_product(found, some, np.zeros(len(mean)), axes)
             else:
                 found = product(some - mean, axes)
