@@ -106,7 +106,7 @@ def add_input(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """The options that say how an input is stored, and choose nothing from it."""
     add = section(parser, "input").add_argument
-    add("--dataset", metavar="PATH", help="the matrix in an HDF5 file (default: the obvious one)")
+    add("--dataset", metavar="PATH", help="the matrix in the file (default: the obvious one)")
     add("--na-values", metavar="A,B", help="further values that mean 'missing'")
     add("--delimiter", metavar="CHAR", help="of a text table (default: found)")
     add("--decimal", metavar="CHAR", help="the decimal mark of a text table (default: found)")

@@ -12,6 +12,7 @@ from hpcluster.cli import summary
 from hpcluster.cli.arguments import build
 from hpcluster.cli.dry_run import show_plan
 from hpcluster.cli.job import Job
+from hpcluster.cli.masking import open_masked
 from hpcluster.cli.resuming import Checkpoints
 from hpcluster.core.cores import remark_on_cores, share_of_cores
 from hpcluster.core.errors import InputError
@@ -24,7 +25,7 @@ from hpcluster.shard.memory.limits import find_budget
 from hpcluster.shard.memory.plan import MemoryPlan
 from hpcluster.source import Description, Source
 from hpcluster.store import workload
-from hpcluster.store.inputs.open import InputOptions, open_input
+from hpcluster.store.inputs.open import InputOptions
 from hpcluster.store.outputs.export import grid_of
 from hpcluster.store.outputs.formats import writer_for
 from hpcluster.store.outputs.lock import sole_job
@@ -118,16 +119,7 @@ def labelling_job(
         source: Source
         if asked.inputs:
             with job.monitor.phase("reading"):
-                source = stack.enter_context(
-                    open_input(
-                        asked.inputs,
-                        options,
-                        job.group,
-                        like,
-                        job.monitor.listener,
-                        job.signals.interrupting,
-                    )
-                )
+                source, options = open_masked(job, options, like, stack)
         else:
             source = workload.sample()
             job.note("no input was given, so this clusters a generated sample; see --help")

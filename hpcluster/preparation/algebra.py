@@ -16,6 +16,7 @@ Pause = Callable[[], None]
 
 _LINE_BYTES = 64  # of the cache; a vector that lies across two lines takes twice as long
 _STEP_TERMS = 1 << 30  # of a product, between two pauses
+_STRIP_VALUES = 1 << 18  # of its right factor, copied at a time
 _STEP_ROWS = 256  # of its left factor, which then stay in cache
 
 
@@ -23,11 +24,16 @@ def no_pause() -> None:
     pass
 
 
+def _suits_kernels(matrix: np.ndarray) -> bool:
+    is_aligned = matrix.flags.c_contiguous and not matrix.ctypes.data % _LINE_BYTES
+    return is_aligned and matrix.dtype == np.float64 and not matrix.shape[1] % PADDING
+
+
 def padded(matrix: np.ndarray) -> np.ndarray:
     """As the kernels of products want it: float64, aligned, and with further columns of zeros."""
+    if _suits_kernels(matrix):
+        return matrix
     n, width = matrix.shape
-    if not width % PADDING and matrix.flags.c_contiguous and not matrix.ctypes.data % _LINE_BYTES:
-        return matrix.astype(np.float64, copy=False)
     wider = aligned_zeros((n, width + -width % PADDING), np.float64)
     wider[:, :width] = matrix
     return wider
@@ -42,6 +48,12 @@ def repeated(row: np.ndarray, count: int) -> np.ndarray:
 
 def product(left: np.ndarray, right: np.ndarray, pause: Pause = no_pause) -> np.ndarray:
     """left @ right. Each row of the result depends on its own row of `left` alone."""
+    strip = PADDING * max(1, _STRIP_VALUES // PADDING // max(len(right), 1))
+    if right.shape[1] > strip and not _suits_kernels(right):  # so as never to copy all of it
+        out = np.empty((len(left), right.shape[1]))
+        for first in range(0, right.shape[1], strip):
+            out[:, first : first + strip] = product(left, right[:, first : first + strip], pause)
+        return out
     wide = padded(right)
     out = aligned_zeros((len(left), wide.shape[1]), np.float64)
     step = min(_STEP_ROWS, max(4, _STEP_TERMS // max(wide.size, 1)))

@@ -24,6 +24,7 @@ from hpcluster.preparation.algebra import (
 
 _SPARE_AXES = 10  # searched for beside those wanted, which then settle sooner
 _MOST_BLOCKS = 4  # in the basis; it then restarts from its best half
+_BLOCKS_IN_USE = 8  # beside the basis, as products and their copies
 _MOST_PRODUCTS = 60
 _TOLERANCE = 0.003  # the share of its variance that the average axis may still lack
 _ROUNDING = 1e-13  # a direction that is this much shorter than the products is their rounding
@@ -63,7 +64,7 @@ def block_width(count: int) -> int:
 def search_bytes(d: int, count: int) -> int:
     """The basis, its copy while it grows, and the blocks in use."""
     n_vectors = _MOST_BLOCKS * block_width(count)
-    return 8 * (d * (2 * n_vectors + 4 * block_width(count)) + 4 * n_vectors**2)
+    return 8 * (d * (2 * n_vectors + _BLOCKS_IN_USE * block_width(count)) + 4 * n_vectors**2)
 
 
 class AxisSearch(NamedTuple):
@@ -122,7 +123,8 @@ def _new_directions(
     products: np.ndarray, along: np.ndarray, basis: np.ndarray, pause: Pause
 ) -> np.ndarray:
     """Orthonormal rows for what the products hold beyond the basis. Once is not exact enough."""
-    block = np.ascontiguousarray(products.T - product(along.T, basis, pause))
+    block = np.ascontiguousarray(product(along.T, basis, pause))
+    np.subtract(products.T, block, out=block)
     block /= power_of_two_above(float(np.abs(along).max()))
     block = orthonormal(block, _ROUNDING, pause)
     block -= product(product(basis, block.T, pause).T, basis, pause)

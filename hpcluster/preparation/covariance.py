@@ -88,7 +88,9 @@ class Covariance:
                     products.add_product(sums, centred, product(centred, right), True, False)
 
         sums = self._rows.sum(lambda: aligned_zeros(right.shape, np.int64), add)
-        return sums[:, : len(reach)] * (self._per_unit * self._units)[:, None] * reach
+        found = sums[:, : len(reach)] * (self._per_unit * self._units)[:, None]
+        found *= reach
+        return found
 
     def resolution(self, axes: np.ndarray) -> np.ndarray:
         """For each axis, the least variance that is not merely the rounding of the sums."""

@@ -49,7 +49,7 @@ SCORES = Key("scores", np.float64)  # each row's distance or outlier score
 _HUGE_PAGE = 2 << 20
 
 
-def _lasting_bytes(n_bytes: int) -> np.ndarray:
+def lasting_bytes(n_bytes: int) -> np.ndarray:
     """Large space starts on a huge page, since small pages take far longer to touch first."""
     if n_bytes < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return aligned_bytes(n_bytes)
@@ -124,7 +124,7 @@ class Block:
         values = self.get(key, write=write)
         if values is None:
             n_bytes = size * np.dtype(key.dtype).itemsize
-            values = self.held[key] = _lasting_bytes(n_bytes).view(key.dtype)
+            values = self.held[key] = lasting_bytes(n_bytes).view(key.dtype)
         return values
 
     def get(self, key: Key, default: Any = None, write: bool = False) -> Any:

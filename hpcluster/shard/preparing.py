@@ -17,7 +17,7 @@ from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
 from hpcluster.preparation.steps.base import Arrays, Step
 from hpcluster.preparation.survey import Survey
-from hpcluster.shard.block import ROWS, Block
+from hpcluster.shard.block import ROWS, Block, lasting_bytes
 from hpcluster.shard.memory.limits import size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
 from hpcluster.shard.shard import Shard
@@ -90,7 +90,7 @@ class _Packed(NamedTuple):
 
     @classmethod
     def of(cls, rows: Csr) -> _Packed:
-        codes = np.empty((len(rows.data), 2), np.uint8)
+        codes = lasting_bytes(2 * len(rows.data)).reshape(-1, 2)
         columns, values = np.empty_like(rows.indices), np.empty_like(rows.data)
         n_columns, n_values = pack(rows, codes, columns, values)
         return cls(codes, columns[:n_columns].copy(), values[:n_values].copy(), rows.indptr)

@@ -73,6 +73,30 @@ def test_embeddings_in_parquet(follow):
     )
 
 
+def test_raw_single_cell_counts(follow):
+    page = "docs/walkthroughs.md", "Raw single-cell counts"
+    exec(examples(page[0], "python", page[1])[0], names := {})
+    follow(examples(page[0], "sh", page[1]))
+    cells = names["cells"].obs.join(names["anndata"].read_h5ad("labels.h5ad").obs)
+    assert cells["label"].nunique() == 4 == len(cells.drop_duplicates())
+    assert pd.read_csv("new-labels.csv")["label"].tolist() == cells["label"].tolist()
+    assert "gene-" in Path("cells.html").read_text(encoding="utf-8")
+
+
+def test_regimes_of_a_climate_field(follow):
+    page = "docs/walkthroughs.md", "Regimes of a climate field"
+    exec(examples(page[0], "python", page[1])[0], names := {})
+    follow(examples(page[0], "sh", page[1]))
+    field, regimes, composites = map(
+        names["xr"].load_dataset, ("sst.nc", "regimes.nc", "composites.nc")
+    )
+    labels = regimes["label"]
+    assert len(set(zip(labels.values, names["regime"], strict=True))) == 3
+    means = field["sst"].where(field["ocean"]).groupby(labels).mean()
+    (found,) = composites.data_vars.values()
+    assert found.values == pytest.approx(means.values, nan_ok=True)
+
+
 def test_a_large_run_under_slurm(follow, with_slurm):
     if with_slurm.n_nodes < 2:
         pytest.skip("the walk-through asks for two nodes")
@@ -94,6 +118,10 @@ def test_the_readme_and_the_reference_pages(follow):
 def test_the_pages_on_documents_and_choosing_k(follow):
     assert "top terms" in follow(examples("docs/documents.md", "sh")[:1])
     assert "chosen" in follow(examples("docs/choosing-k.md", "sh")[:1])
+
+
+def test_the_page_on_preparation(follow):
+    assert "prepared: log1p" in follow(examples("docs/preparation.md", "sh"))
 
 
 def test_the_python_page(launch, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ def covariance_of(n, scales, seed=0):
     return rows.T @ rows / n
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 3, 33), (301, 200, 7), (0, 4, 2)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 3, 33), (301, 200, 7), (0, 4, 2), (2, 300, 999)])
 def test_a_product_adds_its_terms_in_order(shape):
     rng, (n, n_terms, width) = np.random.default_rng(0), shape
     left, right = rng.standard_normal((n, n_terms)), rng.standard_normal((n_terms, width))

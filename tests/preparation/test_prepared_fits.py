@@ -146,8 +146,24 @@ def test_masked_rows_take_no_part_whatever_they_hold(cli, wind):
     assert "225 rows" in done.stdout and bits("all.h5")[1:] == bits("some.h5")[1:]
     (labels,), (expected,) = read("all.h5", "labels"), read("some.h5", "labels")
     assert np.array_equal(labels[inside], expected) and (labels[~inside] == -1).all()
-    run(cli, "predict", "all.h5", "all.npy", "--mask", "mask.npy", "-o", "p.h5")
+    run(cli, "predict", "all.h5", "all.npy", "-o", "p.h5")
     assert bits("p.h5") == bits("all.h5")
+    np.save("other.npy", rows)  # as many rows, but the file says nothing of them
+    assert "no row is masked" in run(cli, "predict", "all.h5", "other.npy", "-o", "o.h5").stderr
+    assert read("o.h5", "labels")[0].min() == 0
+    Path("mask.npy").unlink()
+    assert "--mask none" in cli("predict", "all.h5", "all.npy", "-o", "gone.h5").stderr
+
+
+def test_predict_repeats_a_mask_that_the_new_input_holds(cli, wind):
+    table, truth = wind
+    table.assign(good=1 * (truth > 0)).to_csv("flagged.csv", index=False)
+    table.assign(good=1 * (truth < 2)).to_csv("new.csv", index=False)
+    run(cli, "kmeans", "flagged.csv", "-k", 2, "--mask", "good", "-o", "r.h5")
+    cases = [("flagged.csv",), ("new.csv",), ("wind.csv",), ("new.csv", "--mask", "none")]
+    for words, masked_kind in zip(cases, (0, 2, None, None), strict=True):
+        run(cli, "predict", "r.h5", *words, "-o", "p.h5", "--overwrite")
+        assert np.array_equal(read("p.h5", "labels")[0] < 0, truth == masked_kind)
 
 
 def test_components_that_cannot_fit_are_refused(cli):

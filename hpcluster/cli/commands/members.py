@@ -67,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_options(parser, MembersOptions)
     arguments.add_output(parser, "a table, or an .h5 file (default: STEM.members.csv)")
     arguments.add_input(parser)
+    arguments.add_mask(parser)
     arguments.add_options(parser, PredictOptions, "missing")
     arguments.add_options(parser, Resources)
     parser.set_defaults(dry_run=False)

@@ -27,7 +27,7 @@ def open_split(shard: Shard, options: KMeansOptions, centers: np.ndarray) -> Row
 
 def _quickest_parts(shard: Shard, options: KMeansOptions) -> int:
     """Collective. The quickest C, among those whose centres fit in memory."""
-    source, k, n_ranks = shard.source, options.n_clusters, shard.group.size
+    source, k, n_ranks = shard.capacity.source, options.n_clusters, shard.group.size
     possible, n_values = possible_parts(options.split, n_ranks), k * shard.n_features
     if len(possible) == 1 or n_values < _FEW_VALUES:
         return possible[0]
