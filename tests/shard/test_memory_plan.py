@@ -120,6 +120,6 @@ def test_a_dry_run_reads_no_row_and_writes_nothing(cli, tmp_path, monkeypatch):
 def test_a_dry_run_does_not_convert_a_table(cli, tmp_path, monkeypatch):
     pytest.importorskip("pyarrow")
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,4\n")
-    monkeypatch.setattr("hpcluster.store.inputs.sharing.write_hdf5", None)
+    monkeypatch.setattr("hpcluster.store.inputs.converted.copies.write_hdf5", None)
     ran = cli("kmeans", "t.csv", "-k", 2, "--dry-run")
     assert ran.returncode == 0 and "x 2 columns" in ran.stdout and "rows a rank" in ran.stdout

@@ -150,7 +150,7 @@ def kill_trials(count, commands=COMMANDS, n_rows=1_500_000, environment=None, se
 # Each kind of write: the function that begins it, and the options that lead there.
 WRITES = {
     "lock": ("hpcluster.store.outputs.lock._acquire", []),
-    "conversion": ("hpcluster.store.inputs.sharing.write_hdf5", ["in.csv"]),
+    "conversion": ("hpcluster.store.inputs.converted.copies.write_hdf5", ["in.csv"]),
     "decoded rows": (
         "hpcluster.shard.memory.block_cache.BlockCache.admit",
         ["--scale", "standard"],
