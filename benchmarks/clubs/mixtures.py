@@ -76,6 +76,41 @@ def with_speck(n: int, d: int, k: int, noise: float, seed: int) -> tuple[np.ndar
     return truth.rows, speck
 
 
+def crowd(k: int, d: int, size: int, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """k unit Gaussians of `size` rows, in cells of a grid, 10σ apart or more; and the labels."""
+    random, side = np.random.default_rng(seed), max(math.ceil(k ** (1 / d)), 5)
+    cells = np.unravel_index(random.choice(side**d, k, replace=False), (side,) * d)
+    centers = 18 * (np.column_stack(cells) + random.uniform(-0.2, 0.2, (k, d)))
+    labels = np.repeat(np.arange(k), size)
+    return _in_noise(random, random.normal(centers[labels]), labels, noise)
+
+
+def halos(k: int, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Plummer spheres of 100 to 20,000 particles at random places, the small ones most common."""
+    random = np.random.default_rng(seed)
+    sizes = (1 / random.uniform(1 / 20_000, 1 / 100, k)).astype(int)
+    labels = np.repeat(np.arange(k), sizes)
+    radii = (
+        0.01
+        * np.cbrt(sizes[labels])
+        / np.sqrt(random.uniform(0, 0.98, len(labels)) ** (-2 / 3) - 1)
+    )
+    directions = random.normal(size=(len(labels), 3))
+    directions *= (radii / np.linalg.norm(directions, axis=1))[:, None]
+    centers = random.uniform(0, 7 * k ** (1 / 3), (k, 3))
+    return _in_noise(random, centers[labels] + directions, labels, noise)
+
+
+def _in_noise(
+    random: np.random.Generator, rows: np.ndarray, labels: np.ndarray, noise: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffled, with even noise that makes up this share of all the rows."""
+    count = int(len(rows) * noise / (1 - noise))
+    strays = random.uniform(rows.min(axis=0), rows.max(axis=0), (count, rows.shape[1]))
+    order = random.permutation(len(rows) + count)
+    return np.vstack([rows, strays])[order], np.append(labels, np.full(count, -1))[order]
+
+
 def compact_sets(seed: int) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Small sets in the manner of the public ones, by name, as a list of each cluster's rows."""
     random = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ from hpcluster.algorithms.base import Algorithm, Labeler
 from hpcluster.clubs.options import ClubsOptions
 
 if TYPE_CHECKING:
-    from hpcluster.clubs.labeling import ClubsModel
+    from hpcluster.clubs.model import ClubsModel
     from hpcluster.core.monitor import Monitor
     from hpcluster.model import Model
     from hpcluster.report.canvas import Chart
@@ -43,13 +43,12 @@ hpcluster clubs points.h5 --rules paper
         return fit_clubs(shard, options, monitor)
 
     def unpack(self, model: Model) -> ClubsModel:
-        from hpcluster.clubs.labeling import ClubsModel
-        from hpcluster.clubs.records import restore
+        from hpcluster.clubs.model import ClubsModel
 
-        return restore(ClubsModel, model.arrays, "clubs/")
+        return ClubsModel.checked(model)
 
     def labeler(self, parts: ClubsModel, shard: Shard, scores: bool) -> Labeler:
-        return parts.label
+        return lambda block: parts.label(block, scores)
 
     def charts(self, result: Result) -> Sequence[Chart | None]:
         from hpcluster.report import clubs_charts

@@ -13,6 +13,7 @@ from hpcluster.kernels.clubs import assign as clubs_assign
 _PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
 # The criterion's log N is too cheap for small components, which are the best of many tries.
 _SEARCH_COST = 3.0
+_DOUBT = 1e4  # the variance of n rows is at most 1 + _DOUBT / n times too small by chance
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -29,6 +30,20 @@ class Components:
     ) -> Components:
         return cls(numbers, counts, means, diagonal_matrices(variances * counts[:, None]))
 
+    @classmethod
+    def of_groups(cls, points: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Components:
+        """The summary of each group of points. The groups are numbered from 0, without gaps."""
+        counts, r = np.bincount(groups, weights).astype(float), points.shape[1]
+        means = np.column_stack([np.bincount(groups, weights * it) for it in points.T])
+        means = means / counts[:, None]
+        scatters = np.zeros((len(counts), r, r))
+        clubs_assign.add_scatters(points - means[groups], weights, groups, scatters)
+        return cls(np.arange(len(counts)), counts, means, scatters)
+
+    @classmethod
+    def join(cls, parts: list[Components]) -> Components:
+        return cls(*map(np.concatenate, zip(*(vars(it).values() for it in parts), strict=True)))
+
     def __len__(self) -> int:
         return len(self.counts)
 
@@ -36,9 +51,7 @@ class Components:
         return Components(*(values[chosen] for values in vars(self).values()))
 
     def __add__(self, more: Components) -> Components:
-        return Components(
-            *map(np.concatenate, zip(vars(self).values(), vars(more).values(), strict=True))
-        )
+        return Components.join([self, more])
 
     @property
     def variances(self) -> np.ndarray:
@@ -111,6 +124,7 @@ def fit_shapes(components: Components, typical: np.ndarray, least: np.ndarray) -
     ratios = variances / typical
     scaled = typical * (n * ratios.mean(axis=1, keepdims=True) + 0.5) / (n + 0.5)
     usual = typical * (n * np.sort(ratios, axis=1)[:, r // 2, None] + 0.5) / (n + 0.5)
+    usual = np.minimum(usual, variances * (1 + _DOUBT / n))
     free = (n * variances + _PRIOR_ROWS * usual) / (n + _PRIOR_ROWS)
     simple = np.stack([scaled, free]) + least
     log_determinants = np.log(simple).sum(axis=2)

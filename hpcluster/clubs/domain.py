@@ -7,13 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcluster.clubs.sample import N_BINS, PointSample
+from hpcluster.clubs.sample import N_BINS, PointSample, identities_of
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.base import hashing
 from hpcluster.shard.block import Block
 
 _MOST_LEVELS = 4096  # an axis with more distinct values is continuous
 _HASHED = 4096  # points whose hashes show how many are repeats
+_FLAG_GRAIN = 1 / 16  # rows of a few flags are exact, and so are hardly blurred
+_SPIKE_POINTS = 2048  # that are searched for common values
+_SPIKE_SHARE, _SPIKE_EXCESS = 0.02, 10  # of the points, and times the usual value's count
+_LEAST_SPREAD = 20  # other values that an axis needs, to be continuous
+# Beside a spike, the nearest twentieth of the other values lie within this share of the distance
+# of the nearest half: a tenth if they are even. Otherwise there is a gap.
+_NO_GAP = 0.3
 _FEW_POINTS = 32  # as few distinct points are clusters, and no sample of anything
 
 
@@ -24,7 +31,7 @@ class Domain:
     low: np.ndarray
     high: np.ndarray
     grain: np.ndarray  # the step of a rounded axis, or 0
-    lattice: bool  # whether every axis is rounded to even steps, so that points meet by chance
+    even: np.ndarray  # flags the axes whose values are evenly spaced
 
     @property
     def width(self) -> np.ndarray:
@@ -33,6 +40,9 @@ class Domain:
     @property
     def log_volume(self) -> float:
         return float(np.log(self.width).sum())
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return _within(points, self.low, self.high)
 
     @property
     def least_variance(self) -> np.ndarray:
@@ -47,10 +57,10 @@ def find_domain(sample: PointSample, outer: Domain | None = None) -> Domain:
     if outer is not None:
         margin = outer.grain / 2
         low, high = np.minimum(low - margin, outer.low), np.maximum(high + margin, outer.high)
-        return Domain(low, high, outer.grain, outer.lattice)
-    grain, lattice = _grain(sample)
+        return Domain(low, high, outer.grain, outer.even)
+    grain, even = _grain(sample, low, high)
     grain = np.where(high > low, np.minimum(grain, high - low), np.maximum(1.0, np.abs(low)) * 1e-6)
-    return Domain(low - grain / 2, high + grain / 2, grain, lattice)
+    return Domain(low - grain / 2, high + grain / 2, grain, even)
 
 
 def fence(sample: PointSample) -> tuple[np.ndarray, np.ndarray]:
@@ -84,19 +94,53 @@ def smoothed(sample: PointSample, domain: Domain) -> PointSample:
 
     Otherwise each level of a rounded column, and each repeated row, would be a cluster.
     """
-    inside = _within(sample.draw.points, domain.low, domain.high)
-    distinct = 1.0 if domain.lattice else _distinct_share(sample)
-    if not domain.grain.any() and distinct == 1 and not sample.group.total(int((~inside).sum())):
+    inside = domain.holds(sample.draw.points)
+    distinct = (
+        1.0 if domain.even.all() else _distinct_share(sample)
+    )  # on a lattice, repeats are chance
+    spikes = _spikes(sample)
+    changed = domain.grain.any() or distinct < 1 or spikes
+    if not changed and not sample.group.total(int((~inside).sum())):
         return sample
     draw = sample.draw.where(inside)
-    for axis in np.flatnonzero(domain.grain):
-        key = stream_key(sample.seed, "clubs jitter", int(axis))
-        draw.points[:, axis] += (hashing.uniforms_at(key, draw.numbers) - 0.5) * domain.grain[axis]
-    return PointSample(draw, sample.parent, sample.seed, distinct)
+    steps = np.tile(domain.grain, (len(draw.points), 1))
+    for axis, value, width in spikes:
+        steps[draw.points[:, axis] == value, axis] += width
+    identities = None if domain.even.all() else identities_of(draw.points)
+    jitter(draw.points, draw.numbers, steps, sample.seed)
+    return PointSample(draw, sample.parent, sample.seed, distinct, identities)
 
 
-def _grain(sample: PointSample) -> tuple[np.ndarray, bool]:
-    """Collective. The usual step on each axis of few values, and whether all steps are even."""
+def jitter(points: np.ndarray, numbers: np.ndarray, steps: np.ndarray, seed: int) -> None:
+    """Move the points with these row numbers evenly within their steps, (r,) or (n, r)."""
+    for axis in np.flatnonzero(np.atleast_2d(steps).any(axis=0)):
+        key = stream_key(seed, "clubs jitter", int(axis))
+        points[:, axis] += (hashing.uniforms_at(key, numbers) - 0.5) * steps[..., axis]
+
+
+def _spikes(sample: PointSample) -> list[tuple[int, float, float]]:
+    """Collective. Common values amid continuous ones, such as many zeros: axis, value and width.
+
+    Spread over that width, a spike is about as dense as the values beside it.
+    """
+    key, rate = stream_key(sample.seed, "clubs spikes"), _SPIKE_POINTS / sample.n_points
+    mine = sample.draw.points[hashing.uniforms_at(key, sample.draw.numbers) < rate]
+    spikes = []
+    for axis, column in enumerate(np.concatenate(sample.group.gather_all(mine)).T):
+        values, counts = np.unique(column + 0.0, return_counts=True)
+        if len(values) <= _LEAST_SPREAD:
+            continue
+        common = counts >= max(_SPIKE_SHARE * len(column), _SPIKE_EXCESS * np.median(counts))
+        for value, count in zip(values[common], counts[common], strict=True):
+            distances = np.sort(np.repeat(np.abs(values - value)[~common], counts[~common]))
+            half = len(distances) // 2
+            if distances[half // 10] < _NO_GAP * distances[half]:
+                spikes.append((axis, value, 2 * distances[min(half, count)]))
+    return spikes
+
+
+def _grain(sample: PointSample, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Collective. The usual step on each axis of few values, and whether its steps are even."""
 
     def levels(values: np.ndarray) -> np.ndarray:
         found = np.unique(values[: 2 * _MOST_LEVELS])
@@ -111,21 +155,19 @@ def _grain(sample: PointSample) -> tuple[np.ndarray, bool]:
     by_axis = sample.group.combine([mine[axis] for axis in few], merged)
     grain, even, flags = np.zeros(sample.width), np.zeros(sample.width, bool), 0
     for axis, found in zip(few, by_axis, strict=True):
-        gaps = np.sort(np.diff(found))
-        even[axis], flags = not len(gaps), flags + (len(gaps) == 1)
+        gaps, within = np.sort(np.diff(found)), (found >= low[axis]) & (found <= high[axis])
+        even[axis], flags = not len(gaps), flags + (within.sum() == 2)
         if 0 < len(gaps) < _MOST_LEVELS:
             grain[axis] = gaps[len(gaps) // 4]
             even[axis] = gaps[len(gaps) // 2] < 1.1 * gaps[len(gaps) // 8]
     if flags == sample.width and 2**flags <= _FEW_POINTS:
-        grain /= 16  # rows of a few flags are exact
-    return grain, bool(even.all())
+        grain = np.minimum(grain, high - low) * _FLAG_GRAIN
+    return grain, even
 
 
 def _distinct_share(sample: PointSample) -> float:
     """Collective. About what share of the points are distinct; 1 unless many are repeats."""
-    words, rate = (sample.draw.points + 0.0).view(np.int64), min(1.0, _HASHED / sample.n_points)
-    factors = np.random.default_rng(0).integers(1 << 62, size=sample.width) | 1
-    hashes = hashing.uniforms_at(0, np.einsum("pa,a->p", words ^ (words >> 32), factors))
+    hashes, rate = identities_of(sample.draw.points), min(1.0, _HASHED / sample.n_points)
     seen = sample.group.combine(np.unique(hashes[hashes < rate]), np.union1d)
     share = len(seen) / rate / sample.n_points
     return share if share < 0.8 and len(seen) / rate > _FEW_POINTS else 1.0

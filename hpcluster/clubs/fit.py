@@ -9,14 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from hpcluster.clubs.adaptive.divide import MOST_COMPONENTS
 from hpcluster.clubs.components import Components, diagonal_matrices
 from hpcluster.clubs.labeling import ClusterTotals, label_and_total
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.options import ClubsOptions
 from hpcluster.clubs.records import flatten, restore
 from hpcluster.clubs.rule_sets import RULE_SETS
-from hpcluster.clubs.sample import Draw, PointSample, draw_of
+from hpcluster.clubs.sample import Draw, PointSample, draw_of, sample_size
 from hpcluster.clubs.space import Space, find_space
 from hpcluster.clubs.state import FitState
 from hpcluster.core.errors import InputError
@@ -31,9 +30,11 @@ from hpcluster.source import densify
 
 T = TypeVar("T")
 
-MOST_COLUMNS = 4096  # their covariance matrix is reduced and decomposed
-_SAMPLE_ROWS = 1 << 16
-_SAMPLE_VALUES = 1 << 22
+MOST_COLUMNS = 4096  # rows are made dense, and a sample of them must fit in memory
+_MARGIN = 1.25  # times the sample's bounds, within which rows with no structure are no outliers
+_SINGLE = "no structure beyond one cluster"
+_EVEN = "no structure: the rows are spread evenly, and are given as one cluster"
+_ALL_SMALL = "no structure: no cluster has the least size, and the rows are given as one cluster"
 
 
 def fit_clubs(shard: Shard, options: ClubsOptions, monitor: Monitor | None = None) -> Model:
@@ -47,7 +48,9 @@ def fit_clubs(shard: Shard, options: ClubsOptions, monitor: Monitor | None = Non
 
     def step(name: str, kind: type[T], compute: Callable[[], T]) -> T:
         with monitor.phase(name):
-            return restore(kind, monitor.step(f"clubs/{name}", lambda: flatten(compute())))
+            return restore(
+                kind, monitor.step(f"clubs/{name}", lambda: flatten(compute()), rules.revision)
+            )
 
     with monitor.phase("sampling"):
         rows, rate = _sample(shard, options.seed)
@@ -62,7 +65,7 @@ def fit_clubs(shard: Shard, options: ClubsOptions, monitor: Monitor | None = Non
         ("refining", rules.refine),
     ):
         state = step(name, FitState, functools.partial(phase, state))
-    state = _numbered(state)
+    state = state.numbered()
     monitor.listener.note(f"merged them into {plural(state.mixture.n_clusters, 'cluster')}")
 
     def label(state: FitState, outlier_rate: float = 0.0) -> ClusterTotals:
@@ -77,13 +80,21 @@ def fit_clubs(shard: Shard, options: ClubsOptions, monitor: Monitor | None = Non
         found = label(state, outlier_rate)
         rescued = rules.rescue(state, found.outliers, outlier_rate)
         totals = found if rescued is state else None
-        return _numbered(rescued)
+        return rescued.numbered()
 
     state = step("labelling", FitState, label_and_rescue)
     with monitor.phase("labelling"):
-        if not state.mixture.n_clusters or (totals and not totals.sizes.any()):
-            state, totals = _as_one_cluster(state), None
-        return _model(shard, options, space, state, totals or label(state))
+        totals = totals or label(state)
+        if (small := totals.sizes < (options.min_cluster_size or 0)).any():
+            state = shard.group.on_root(lambda: _without_clusters(state, small)).numbered()
+            totals = label(state)
+        if even := not totals.sizes.any():
+            state = _as_one_cluster(state)
+            totals = label(state)
+        model = _model(shard, options, space, state, totals)
+    if len(model.sizes) == 1:
+        model.notes.append(_ALL_SMALL if small.any() and even else _EVEN if even else _SINGLE)
+    return model
 
 
 def _check(shard: Shard) -> None:
@@ -99,8 +110,8 @@ def _check(shard: Shard) -> None:
 
 def _sample(shard: Shard, seed: int) -> tuple[PointSample, float]:
     """Collective. The sample, and the share of the rows that it holds."""
-    size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // shard.n_features, 2048))
-    rate, key = min(1.0, size / shard.survey.n_weighted), stream_key(seed, "clubs sample")
+    rate = min(1.0, sample_size(shard.n_features) / shard.survey.n_weighted)
+    key = stream_key(seed, "clubs sample")
 
     def draw(block: Block) -> Draw:
         places = pick(block, key, rate, np.arange(block.n_rows))
@@ -109,16 +120,18 @@ def _sample(shard: Shard, seed: int) -> tuple[PointSample, float]:
     return PointSample(Draw.join(shard.map(draw), shard.n_features), shard, seed), rate
 
 
-def _numbered(state: FitState) -> FitState:
-    """With its clusters numbered from 0, without gaps."""
-    clusters = state.mixture.clusters
-    numbers = np.unique(np.append(clusters, -1), return_inverse=True)[1][:-1] - 1
-    return replace(state, mixture=replace(state.mixture, clusters=numbers.astype(np.int32)))
-
-
 def _shapes(state: FitState) -> Components:
     clusters = state.mixture.clusters
     return state.components.pooled(clusters, int(clusters.max(initial=-1)) + 1)
+
+
+def _without_clusters(state: FitState, unwanted: np.ndarray) -> FitState:
+    """Each of these clusters joins the one that then claims its centre, or else the noise."""
+    clusters = state.mixture.clusters
+    leaving = np.append(unwanted, False)[clusters]
+    hosts = state.mixture.subset(~leaving).label(_shapes(state).means, False)[0]
+    mixture = replace(state.mixture, clusters=np.where(leaving, hosts[clusters], clusters))
+    return replace(state, mixture=mixture).dropping(leaving & (mixture.clusters < 0))
 
 
 def _as_one_cluster(state: FitState) -> FitState:
@@ -127,8 +140,8 @@ def _as_one_cluster(state: FitState) -> FitState:
     means, variances = (low + high) / 2, np.square(high - low) / 12
     components = Components.from_variances(np.zeros(1, int), np.ones(1), means, variances)
     whiteners, zero = diagonal_matrices(variances**-0.5), np.zeros(1, np.int32)
-    level = -1.5 * means.size  # at the box's corners
-    mixture = Mixture(means, whiteners, np.zeros(1, bool), np.zeros(1), zero, level, noise_label=0)
+    level = -1.5 * means.size * _MARGIN**2  # a corner is √3 deviations out on each axis
+    mixture = Mixture(means, whiteners, np.zeros(1, bool), np.zeros(1), zero, level)
     return replace(state, components=components, mixture=mixture)
 
 
@@ -160,19 +173,7 @@ def _model(
         "shapes/means": shapes.means * units,
         "shapes/covariances": shapes.covariances * np.outer(units, units),
     }
-    sizes, notes = totals.sizes[order], []
-    if len(sizes) == 1:
-        even = state.mixture.noise_label == 0
-        notes.append(
-            "no structure: the rows are spread evenly, and all are given as one cluster"
-            if even
-            else "no structure beyond one cluster"
-        )
-    if len(sizes) > MOST_COMPONENTS / 2:
-        notes.append(
-            f"CLUBS|| holds at most {MOST_COMPONENTS:,} components at once, so with this many "
-            "clusters some may have been joined; compare with kmeans at a larger k"
-        )
+    sizes = totals.sizes[order]
     attributes = {
         "rules": options.rules,
         "n_outliers": int(shard.n_samples - sizes.sum()),
@@ -187,5 +188,4 @@ def _model(
         converged=True,
         attributes=attributes,
         arrays={f"clubs/{name}": values for name, values in arrays.items()},
-        notes=notes,
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -45,24 +44,6 @@ def points_in(block: Block, space: Space) -> Iterator[tuple[slice, np.ndarray, n
         yield slice(start, stop), dense, space.points_of(dense, scratch[: stop - start])
 
 
-@dataclass
-class ClubsModel:
-    """What labels new rows."""
-
-    space: Space
-    mixture: Mixture
-
-    def label(self, block: Block) -> np.ndarray:
-        """Set the block's labels, with -1 for an outlier, and return the rows' outlier scores.
-
-        A score is the log of the noise's density over the best cluster's.
-        """
-        labels, scores = block.labels, np.empty(block.n_rows)
-        for places, _, points in points_in(block, self.space):
-            labels[places], scores[places] = self.mixture.label(points)
-        return scores
-
-
 def label_and_total(
     shard: Shard,
     space: Space,
@@ -90,7 +71,7 @@ def label_and_total(
         row_sums, weight_sums, squares, sizes = parts_of(flat)
         odd = np.empty(block.n_rows, bool)
         for places, rows, points in points_in(block, space):
-            (labels, scores), weights = mixture.label(points), block.weights[places]
+            (labels, scores), weights = mixture.label(points, False), block.weights[places]
             odd[places] = mixture.odd(labels, scores)
             block.labels[places] = labels
             row_format.add(row_sums, rows, weights, labels)

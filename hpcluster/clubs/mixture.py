@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcluster.clubs.components import Components, diagonal_matrices, diagonals
+from hpcluster.clubs.index import ComponentIndex
 from hpcluster.kernels.clubs import assign as clubs_assign
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
@@ -18,6 +19,7 @@ from hpcluster.shard.shard import Shard
 REACH = 6.0  # a component whose log density is further below the highest gets no share
 _EXPECTED = 0.9997  # of a Gaussian's rows; the farther ones are odd
 _RIDGE = 2e-6
+_MOST_UNINDEXED = 512  # it is quicker to try so few components in turn than to search a tree
 
 
 class Shares(NamedTuple):
@@ -38,7 +40,7 @@ class Mixture:
     offsets: np.ndarray
     clusters: np.ndarray  # (k,) each component's label; -1 for a component of the background
     noise_level: float  # the log density of the noise
-    noise_label: int = -1  # 0 where the data has no structure, and so no outliers
+    noise_label: int = -1  # 0 in a model of version 0.1.0 that found no structure
 
     @property
     def gaussians(self) -> clubs_assign.Gaussians:
@@ -59,12 +61,46 @@ class Mixture:
     def n_clusters(self) -> int:
         return len(np.unique(self.clusters[self.clusters >= 0]))
 
-    def label(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's label, and its outlier score, which is positive for an outlier."""
+    def label(self, points: np.ndarray, scored: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's label, and its outlier score, which is positive just for an outlier.
+
+        Unless they are `scored`, outliers may get a score of inf, which is quicker to find.
+        """
+        if len(self.clusters) <= _MOST_UNINDEXED:
+            return self._label_by_all(points)
+        gaussians, noise = self._narrowed, np.full(len(points), self.noise_level)
+        noise = self._indices[0].densest(points, noise.astype(gaussians.means.dtype))[0]
+        best, owners = self._indices[1].densest(points, noise)
+        labels = np.append(self.clusters, np.int32(self.noise_label))[owners]
+        scores = np.where(owners < 0, np.inf, noise - best).astype(np.float64)
+        if scored or self.noise_label >= 0:
+            scores[owners < 0] = self._label_by_all(points[owners < 0])[1]
+        return labels, scores
+
+    def _label_by_all(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels, scores = np.empty(len(points), np.int32), np.empty(len(points))
         noise = float(self.noise_level), int(self.noise_label)
         clubs_assign.label_points(points, self._narrowed, self.clusters, *noise, labels, scores)
-        return labels, scores
+        return labels, scores if self.noise_label < 0 else np.minimum(scores, 0)
+
+    @functools.cached_property
+    def _indices(self) -> list[ComponentIndex]:
+        """Of the background's components, and of the clusters'."""
+        kinds = self.clusters < 0, self.clusters >= 0
+        return [ComponentIndex(self._narrowed, np.flatnonzero(it), self.factors()) for it in kinds]
+
+    def probabilities(self, points: np.ndarray, n_clusters: int) -> np.ndarray:
+        """(n, n_clusters + 1), the noise last: in proportion to each one's densest component."""
+        logs = np.full((len(points), n_clusters + 1), -np.inf, self._narrowed.means.dtype)
+        logs[:, -1] = self.noise_level if self.noise_label < 0 else -np.inf
+        clubs_assign.raise_to_densities(points, self._narrowed, self.clusters, logs)
+        densities = np.exp((logs - logs.max(axis=1, keepdims=True)).astype(np.float64))
+        return np.asarray(densities / densities.sum(axis=1, keepdims=True))
+
+    def owners(self, points: np.ndarray) -> np.ndarray:
+        """The densest component at each point, or -1 for an outlier."""
+        numbers = np.where(self.clusters < 0, -1, np.arange(len(self.clusters))).astype(np.int32)
+        return replace(self, clusters=numbers).label(points, False)[0].astype(np.int64)
 
     def odd(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Flags the outliers, and the points far out in their cluster's tail.
@@ -95,16 +131,16 @@ class Mixture:
         shares, peaks = self.share(points)
         return np.asarray(peaks - np.log(shares.shares.max(axis=1)))
 
+    def factors(self) -> np.ndarray:
+        """The covariances' Cholesky factors, which are the inverses of the whiteners."""
+        factors = diagonal_matrices(1 / diagonals(self.whiteners))
+        factors[self.full] = _inverses(self.whiteners[self.full])
+        return factors
+
     def inverse_deviations(self) -> np.ndarray:
         """One over each component's standard deviation on each axis."""
         scales = diagonals(self.whiteners).copy()
-        whiteners = self.whiteners[self.full]
-        factors = np.zeros_like(whiteners)  # their inverses, by forward substitution
-        for row in range(whiteners.shape[1] if len(whiteners) else 0):
-            factors[:, row] = -(whiteners[:, row, :row, None] * factors[:, :row]).sum(axis=1)
-            factors[:, row, row] = 1.0
-            factors[:, row] /= whiteners[:, row, row, None]
-        scales[self.full] = 1 / np.sqrt(np.square(factors).sum(axis=2))
+        scales[self.full] = 1 / np.sqrt(np.square(_inverses(self.whiteners[self.full])).sum(axis=2))
         return scales
 
     def subset(self, chosen: np.ndarray) -> Mixture:
@@ -112,12 +148,30 @@ class Mixture:
         noise = self.noise_level, self.noise_label
         return Mixture(means, whiteners, full, offsets, self.clusters[chosen], *noise)
 
-    def joined_by(self, extra: Mixture) -> Mixture:
-        """With more clusters, over the same noise."""
-        pairs = zip(self.gaussians, extra.gaussians, strict=True)
-        means, whiteners, full, offsets = map(np.concatenate, pairs)
-        clusters = np.append(self.clusters, extra.clusters + self.clusters.max(initial=-1) + 1)
-        return Mixture(means, whiteners, full, offsets, clusters, self.noise_level)
+    @classmethod
+    def join(cls, parts: list[Mixture], noise_level: float) -> Mixture:
+        """The clusters of all, numbered one part after another."""
+        means, whiteners, full, offsets = map(
+            np.concatenate, zip(*(it.gaussians for it in parts), strict=True)
+        )
+        starts = np.cumsum([0, *(it.clusters.max(initial=-1) + 1 for it in parts)])
+        clusters = [
+            np.where(it.clusters < 0, -1, it.clusters + at)
+            for it, at in zip(parts, starts, strict=False)
+        ]
+        return cls(
+            means, whiteners, full, offsets, np.concatenate(clusters).astype(np.int32), noise_level
+        )
+
+
+def _inverses(triangles: np.ndarray) -> np.ndarray:
+    """Of lower triangular matrices, by forward substitution."""
+    inverses = np.zeros_like(triangles)
+    for row in range(triangles.shape[1] if len(triangles) else 0):
+        inverses[:, row] = -(triangles[:, row, :row, None] * inverses[:, :row]).sum(axis=1)
+        inverses[:, row, row] = 1.0
+        inverses[:, row] /= triangles[:, row, row, None]
+    return inverses
 
 
 @functools.cache

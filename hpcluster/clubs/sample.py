@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.kernels.base import hashing
 from hpcluster.kernels.clubs import boxes as clubs_boxes
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
@@ -14,6 +15,13 @@ from hpcluster.source import ArraySource
 
 UNIT = 2.0**24  # a weight of 1, in integer sums
 N_BINS = 128
+SAMPLE_ROWS = 1 << 16
+_SAMPLE_VALUES = 1 << 22
+_LEAST_ROWS = 2048
+
+
+def sample_size(width: int) -> int:
+    return min(SAMPLE_ROWS, max(_SAMPLE_VALUES // width, _LEAST_ROWS))
 
 
 class Draw(NamedTuple):
@@ -38,16 +46,31 @@ def draw_of(block: Block, places: np.ndarray, points: np.ndarray) -> Draw:
     return Draw(points, weights, block.first + places)
 
 
+def identities_of(points: np.ndarray) -> np.ndarray:
+    """A hash in (0, 1) of each point's values."""
+    words = (points + 0.0).view(np.int64)
+    factors = np.random.default_rng(0).integers(1 << 62, size=points.shape[1]) | 1
+    return np.asarray(hashing.uniforms_at(0, np.einsum("pa,a->p", words ^ (words >> 32), factors)))
+
+
 class PointSample:
     """Weighted points, as a shard of their own. Building one is collective.
 
     The weights are scaled to add up to the effective number of points, (Σw)² / Σw² times the
     share that is `distinct`, which is what tests of significance need. `mass` undoes the scaling.
+    Points that have been jittered bring the `identities` that they had before.
     """
 
-    def __init__(self, draw: Draw, parent: Shard, seed: int, distinct: float = 1.0) -> None:
+    def __init__(
+        self,
+        draw: Draw,
+        parent: Shard,
+        seed: int,
+        distinct: float = 1.0,
+        identities: np.ndarray | None = None,
+    ) -> None:
         self.draw, self.parent, self.group, self.seed = draw, parent, parent.group, seed
-        self.width = draw.points.shape[1]
+        self.identities, self.width = identities, draw.points.shape[1]
         sizes = self.group.gather_all((len(draw.weights), draw.weights.max(initial=0.0)))
         self.n_points = sum(size for size, _ in sizes)
         largest = max(weight for _, weight in sizes) or 1.0
@@ -55,10 +78,11 @@ class PointSample:
         powers = np.rint(np.stack([relative, np.square(relative)]) * 2.0**40).astype(np.int64)
         total, squares = self.group.sum(powers.sum(axis=1)) / 2.0**40
         factor = distinct * total / squares if squares else 1.0
+        self.distinct, self.weights = distinct, relative * factor
         self.mass, self.total = largest / factor, total * factor
         self._first = sum(size for size, _ in sizes[: self.group.rank])
         source = ArraySource(draw.points, relative * (factor * UNIT), self._first, self.n_points)
-        self.shard = parent.derived(source)
+        self.shard = parent.derived(source, monitor=parent.monitor)
 
     def places_of(self, block: Block) -> slice:
         """Where a block of `shard` lies in `draw`."""

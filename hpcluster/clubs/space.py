@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcluster.clubs.domain import fence
 from hpcluster.clubs.sample import PointSample
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.randomness import stream_key
 from hpcluster.kernels.clubs import rows as clubs_rows
+from hpcluster.preparation.algebra import product
+from hpcluster.preparation.axes import Axes, leading_axes, principal_axes
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import pick
 from hpcluster.source import Csr, Rows, densify
 
 MOST_AXES = 32
 _NARROWEST = 1e-80  # of the widest column; a narrower one counts as constant
+_WIDEST_COVARIANCE = 512  # the axes of more columns are found from products with the rows
+_GAVISH_DONOHO = 0.56, -0.95, 1.82, 1.43  # their threshold, as a polynomial in the aspect ratio
+_POINTS_PER_AXIS = 1024  # that does not stand out
+_LEAST_VARIANCE = 1e-8  # of the first axis's; less is rounding
+_LEAST_RESIDUAL = 1e-6  # of the total variance
 _BATCH_VALUES = 1 << 18
 _STEPS = 2.0**17  # of the widest column; products of such integers add exactly in float64
 
@@ -52,15 +62,23 @@ class Space:
         return units
 
     def points_of(self, rows: Rows, scratch: np.ndarray | None = None) -> np.ndarray:
-        values = np.empty((rows.shape[0], len(self.columns))) if scratch is None else scratch
+        """`scratch`, which is (len(rows), len(columns)), may hold the result."""
+        n, step = rows.shape[0], max(1, _BATCH_VALUES // len(self.columns))
         dense = densify(rows) if isinstance(rows, Csr) else rows
+        if self.projected and n > step and scratch is None:
+            return np.vstack([self.points_of(dense[at : at + step]) for at in range(0, n, step)])
+        values = np.empty((n, len(self.columns))) if scratch is None else scratch
         clubs_rows.select(dense, self.columns, self.scale, values)
         if not self.projected:
             return values
-        points = np.empty((len(values), self.width))
-        axes = np.pad(self.axes, ((0, 0), (0, -self.axes.shape[1] % clubs_rows.WIDTH)))
-        clubs_rows.project(values, self.origin[self.columns] * self.scale, axes, self.floor, points)
+        points = np.empty((n, self.width))
+        origin = self.origin[self.columns] * self.scale
+        clubs_rows.project(values, origin, self._padded_axes, self.floor, points)
         return points
+
+    @functools.cached_property
+    def _padded_axes(self) -> np.ndarray:
+        return np.pad(self.axes, ((0, 0), (0, -self.axes.shape[1] % clubs_rows.WIDTH)))
 
     def sample_of(self, rows: PointSample) -> PointSample:
         """Collective."""
@@ -92,39 +110,59 @@ def find_space(rows: PointSample, is_everything: bool) -> Space:
     if len(varying) <= 1:
         return Space(varying if len(varying) else np.zeros(1, np.int64), scale, origin, no_axes, 0)
     share = 1.0 if is_everything or len(varying) <= MOST_AXES else 0.5
-    sums = _grid_products(rows, share, varying, low, high)
+    step = width[varying] * scale / _STEPS  # of the grid, in the points' units
+    batches = functools.partial(_on_grid, rows.seed, share, varying, low[varying], high[varying])
+    pause = (rows.parent.monitor or Monitor()).journal.check
 
-    def decide() -> Space:
+    def projection(mean: np.ndarray, found: Axes, total: float, n_points: int) -> Space:
+        origin[varying] += mean * step / scale
+        floor = _LEAST_RESIDUAL * max(total, _LEAST_RESIDUAL)
+        return Space(varying, scale, origin, _informative(found, total, n_points), floor)
+
+    def from_covariance(sums: np.ndarray) -> Space:
         mean = sums[-1, :-1] / sums[-1, -1]
         covariance = sums[:-1, :-1] / sums[-1, -1] - np.outer(mean, mean)
         if len(varying) <= MOST_AXES:
             return Space(varying[_independent(covariance)], scale, origin, no_axes, 0.0)
-        step = width[varying] * scale / _STEPS
-        origin[varying] += mean * step / scale
         covariance *= np.outer(step, step)
-        floor = 1e-6 * max(float(np.trace(covariance)), 1e-6)
-        return Space(varying, scale, origin, _principal_axes(covariance, sums[-1, -1]), floor)
+        found = principal_axes(covariance, pause=pause)
+        return projection(mean, found, float(covariance.trace()), sums[-1, -1])
 
-    return rows.group.on_root(decide)
+    def from_products(cells: list[np.ndarray]) -> Space:
+        centred = np.concatenate(cells, dtype=np.float64)
+        mean = centred.mean(axis=0)
+        centred -= mean
+        centred *= step / math.sqrt(len(centred))
 
+        def times(directions: np.ndarray) -> np.ndarray:
+            return product(centred.T, product(centred, directions, pause), pause)
 
-def _grid_products(
-    rows: PointSample, share: float, columns: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """Collective. Σ g gᵀ for g = (the point on an integer grid, 1): exact, and so order-free."""
-    low, high = low[columns], high[columns]
-    middle, scale = (low + high) / 2, _STEPS / np.maximum(high - low, 1e-300)
-    key = stream_key(rows.seed, "clubs axes")
+        found = leading_axes(times, len(varying), MOST_AXES - 1, pause)
+        return projection(mean, found, float(np.einsum("pc,pc", centred, centred)), len(centred))
 
-    def add(block: Block, sums: np.ndarray) -> None:
-        places = pick(block, key, share, np.arange(block.n_rows))
-        for some in np.array_split(places, 1 + len(places) * len(columns) // _BATCH_VALUES):
-            cells = np.ones((len(some), len(columns) + 1))
-            values = block.rows[some[:, None], columns].clip(low, high)
-            np.rint((values - middle) * scale, out=cells[:, :-1])
+    def add_products(block: Block, sums: np.ndarray) -> None:
+        for cells in batches(block):
             np.add(sums, cells.T @ cells, out=sums, dtype=np.int64, casting="unsafe")
 
-    return rows.shard.sum(lambda: np.zeros((len(columns) + 1,) * 2, np.int64), add)
+    if len(varying) <= _WIDEST_COVARIANCE:
+        sums = rows.shard.sum(lambda: np.zeros((len(varying) + 1,) * 2, np.int64), add_products)
+        return rows.group.on_root(lambda: from_covariance(sums))
+    mine = rows.shard.map(lambda block: [it[:, :-1].astype(np.float32) for it in batches(block)])
+    cells = [it for theirs in rows.group.gather_all(mine) for some in theirs for it in some]
+    return rows.group.on_root(lambda: from_products(cells))
+
+
+def _on_grid(
+    seed: int, share: float, columns: np.ndarray, low: np.ndarray, high: np.ndarray, block: Block
+) -> Iterator[np.ndarray]:
+    """A share of the rows as (cell of an integer grid, 1), whose products add up exactly."""
+    middle, scale = (low + high) / 2, _STEPS / np.maximum(high - low, 1e-300)
+    places = pick(block, stream_key(seed, "clubs axes"), share, np.arange(block.n_rows))
+    for some in np.array_split(places, 1 + len(places) * len(columns) // _BATCH_VALUES):
+        cells = np.ones((len(some), len(columns) + 1))
+        values = block.rows[some[:, None], columns].clip(low, high)
+        np.rint((values - middle) * scale, out=cells[:, :-1])
+        yield cells
 
 
 def _independent(covariance: np.ndarray) -> np.ndarray:
@@ -138,19 +176,20 @@ def _independent(covariance: np.ndarray) -> np.ndarray:
     return np.array(kept)
 
 
-def _principal_axes(covariance: np.ndarray, n_points: int) -> np.ndarray:
+def _informative(found: Axes, total: float, n_points: int) -> np.ndarray:
     """The axes that stand out from noise, and as many more as the points can pay for.
 
-    The threshold is Gavish and Donoho's, a multiple of the median singular value.
+    The threshold is Gavish and Donoho's, a multiple of the median singular value. Where only the
+    leading axes are known, that median follows from the others' mean by Marchenko and Pastur's law.
     """
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1):  # LAPACK's bits depend on its threads
-        variances, axes = np.linalg.eigh(covariance)
-    rank = min(len(variances), n_points - 1)
-    variances = variances[::-1][:rank]
-    aspect = rank / max(len(covariance), n_points)
-    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], aspect) ** 2 * np.median(variances)
-    count = max(int((variances > threshold).sum()), n_points // 1024, 2)
-    real = int((variances > 1e-8 * variances[0]).sum())
-    return np.ascontiguousarray(axes[:, ::-1][:, : max(1, min(count, real, MOST_AXES - 1))])
+    d, variances = len(found.axes), found.variances
+    rank = max(1, min(d, n_points - 1))
+    aspect, n_unknown = rank / max(d, n_points), rank - len(variances)
+    if n_unknown > 0:
+        median = (total - variances.sum()) / n_unknown * (1 - aspect / 3)
+    else:
+        median = np.median(variances[:rank])
+    threshold = np.polyval(_GAVISH_DONOHO, aspect) ** 2 * median
+    count = max(int((variances > threshold).sum()), n_points // _POINTS_PER_AXIS, 2)
+    real = int((variances > _LEAST_VARIANCE * variances[0]).sum())
+    return np.ascontiguousarray(found.axes[:, : max(1, min(count, real, MOST_AXES - 1))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -31,6 +32,19 @@ class FitState:
             self.boxes, history, self.components[~unwanted], self.mixture.subset(~unwanted)
         )
 
+    def numbered(self) -> FitState:
+        """With its clusters numbered from 0, without gaps."""
+        numbers = np.unique(np.append(self.mixture.clusters, -1), return_inverse=True)[1][:-1] - 1
+        return replace(self, mixture=replace(self.mixture, clusters=numbers.astype(np.int32)))
+
+    def scaled(self, factor: float) -> FitState:
+        """With every count and density multiplied by `factor`."""
+        old, shift = self.components, math.log(factor)
+        components = replace(old, counts=old.counts * factor, scatters=old.scatters * factor)
+        offsets, level = self.mixture.offsets + shift, self.mixture.noise_level + shift
+        mixture = replace(self.mixture, offsets=offsets, noise_level=level)
+        return replace(self, components=components, mixture=mixture)
+
     def joined_by(self, extra: FitState) -> FitState:
         """With the components of a second search, whose tree of boxes gets a root of its own."""
         n_own, n_extra = len(self.boxes), len(extra.boxes)
@@ -49,11 +63,14 @@ class FitState:
             own(self.components.numbers), theirs(extra.components.numbers)
         )
         boxes = self.boxes.grafted(extra.boxes)
-        return FitState(boxes, history, components, self.mixture.joined_by(extra.mixture))
+        mixture = Mixture.join([self.mixture, extra.mixture], self.mixture.noise_level)
+        return FitState(boxes, history, components, mixture)
 
 
 class Rules(Protocol):
     """Every method is collective. None relies on per-row state that another leaves behind."""
+
+    revision: int  # see `Monitor.step`
 
     def divide(self) -> FitState: ...
 

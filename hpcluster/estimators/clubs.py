@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hpcluster import pipeline
+from hpcluster.algorithms import algorithm_of
 from hpcluster.estimators.base import Clusterer, Matrix, Seed
 from hpcluster.estimators.persistence import public
 
@@ -19,6 +22,9 @@ class CLUBS(Clusterer):
     ----------
     rules : {"adaptive", "paper"}
         "paper" is the published rule set.
+    min_cluster_size : int or None
+        Clusters of fewer rows join a neighbour or the noise. By default any cluster that stands
+        out from chance is kept.
     random_state : int, RandomState or None
         Chooses the sample on which the first passes run.
     prepare, scale, column_weights, missing, verbose, n_threads, comm
@@ -38,6 +44,7 @@ class CLUBS(Clusterer):
         self,
         *,
         rules: str = "adaptive",
+        min_cluster_size: int | None = None,
         prepare: str | None = None,
         scale: str = "none",
         column_weights: ArrayLike | None = None,
@@ -48,6 +55,7 @@ class CLUBS(Clusterer):
         comm: Any = None,
     ) -> None:
         self.rules, self.scale, self.missing, self.verbose = rules, scale, missing, verbose
+        self.min_cluster_size = min_cluster_size
         self.prepare, self.column_weights = prepare, column_weights
         self.random_state, self.n_threads, self.comm = random_state, n_threads, comm
 
@@ -55,3 +63,15 @@ class CLUBS(Clusterer):
         """The (n,) scores of any rows: positive for an outlier, and NaN for a skipped row."""
         with self._apply(X, scores=True) as labelled:
             return labelled.scores()
+
+    def predict_proba(self, X: Matrix) -> NDArray[np.float64]:
+        """The (n, n_clusters_ + 1) chances that each row is from each cluster, or else is noise.
+
+        They are in proportion to the density of each cluster's densest component at the row, so
+        the greatest is the label's. A skipped row has NaN.
+        """
+        result, source, resources, group = self._new_rows(X)
+        parts, k = algorithm_of(result).unpack(result.model), len(result.model.centers)
+        with closing(pipeline.open_rows(result, source, resources, group)) as shard:
+            found = shard.map(lambda it: it.in_source_order(parts.probabilities(it, k), np.nan))
+        return np.concatenate(found)

@@ -2,13 +2,18 @@
 
 import numpy as np
 from reference import open_shard
+from sklearn.datasets import load_digits
 
-from benchmarks.clubs import mixtures
+from benchmarks.clubs import mixtures, shapes
 from hpcluster.clubs import fit as skeleton
+from hpcluster.clubs import sample
+from hpcluster.clubs.adaptive import regions
 from hpcluster.core.parallel import Group, world
 from hpcluster.source import ArraySource
 
-skeleton._SAMPLE_ROWS = 2000
+sample.SAMPLE_ROWS = 2000
+regions._MOST_CLUSTERS, regions.VALUES_AT_ONCE = 32, 1 << 14
+DIGITS = load_digits().data[:900]
 
 
 def bits(group, rows, weights, start, stop, rules):
@@ -28,6 +33,10 @@ for rows, weights, rules in (
     (speck[:20_000], random.exponential(size=20_000), "paper"),
     (np.rint(mixtures.rotated(5000, 3, 4, 0, seed=1).rows / 20), random.random(5000), "adaptive"),
     (mixtures.workload(5000, 70, 3, 0.1, seed=2).rows, None, "adaptive"),
+    (shapes.draw("evenly drawn curves", 0, 600, 0.05)[0], None, "adaptive"),
+    (mixtures.crowd(150, 2, 60, 0.1, seed=1)[0], None, "adaptive"),
+    (mixtures.workload(300, 600, 3, 0, seed=2).rows, None, "adaptive"),
+    (DIGITS, None, "adaptive"),
     (np.repeat(random.random((300, 2)), 4, axis=0), None, "adaptive"),
 ):
     ends = 0, len(rows) // 7, len(rows) // 7, len(rows)

@@ -56,7 +56,7 @@ def assert_near_the_best(truth, gap, **options):
 @pytest.fixture
 def small_sample(monkeypatch):
     """A few thousand rows then take the path of millions."""
-    monkeypatch.setattr(skeleton, "_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("hpcluster.clubs.sample.SAMPLE_ROWS", 2000)
 
 
 @pytest.mark.parametrize(("rules", "gap"), [("adaptive", 0.01), ("paper", 0.03)])
@@ -247,7 +247,7 @@ def test_threads_and_storage_change_no_bit(rules, small_sample):
 def test_ranks_change_no_bit(mpirun):
     done = mpirun(3, "-m", "mpi4py", "-m", "tests.clubs.ranks_clubs")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("the same") == 5
+    assert done.stdout.count("the same") == 9
 
 
 class Notebook(Journal):

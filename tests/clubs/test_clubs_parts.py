@@ -108,11 +108,11 @@ def test_histograms_show_their_valleys_and_their_core():
 
 def test_the_papers_cut_is_the_best_and_subtracted_marginals_are_exact():
     rows = np.random.default_rng(1).integers(0, [2000, 900, 1500], (300, 3)) + 0.5
-    domain = Domain(np.zeros(3), np.full(3, 2000.0), np.zeros(3), False)
+    domain = Domain(np.zeros(3), np.full(3, 2000.0), np.zeros(3), np.zeros(3, bool))
     space = Space(np.arange(3), 1.0, np.zeros(3), np.empty((0, 0)), 0.0)
     blocks = Boxes.root(domain.low, domain.high)
     examiner = paper_divide.Examiner(
-        paper_divide.WeightedRows(shard_of(rows), space, 1.0), domain, blocks
+        paper_divide.WeightedRows(shard_of(rows), space, 1.0, np.zeros(3), 0), domain, blocks
     )
     root = examiner.examine([0])[0]
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.clubs.components import Components
-from hpcluster.clubs.domain import Domain
+from hpcluster.clubs.domain import Domain, jitter
 from hpcluster.clubs.labeling import batch_rows
 from hpcluster.clubs.sample import deepest_dip
 from hpcluster.clubs.space import Space
@@ -33,10 +33,15 @@ _MARGINAL_BYTES = 16 << 20  # for each thread, in one pass
 
 
 class WeightedRows:
-    """All of a shard's rows as points. Each weighs a whole number, of which `unit` is one row."""
+    """All of a shard's rows as points. Each weighs a whole number, of which `unit` is one row.
 
-    def __init__(self, shard: Shard, space: Space, mean_weight: float) -> None:
-        self.shard, self.space = shard, space
+    Points are jittered within `steps`, or each level of a rounded column would be a cluster.
+    """
+
+    def __init__(
+        self, shard: Shard, space: Space, mean_weight: float, steps: np.ndarray, seed: int
+    ) -> None:
+        self.shard, self.space, self.steps, self._seed = shard, space, steps, seed
         self._heaviest = 2.0 ** min(16, 35 - shard.n_samples.bit_length())
         self.unit = self._heaviest * mean_weight / shard.survey.largest_weight
 
@@ -44,6 +49,11 @@ class WeightedRows:
         if not len(block.weights):
             return np.full(count, self._heaviest)
         return np.ceil(block.weights[places] / self.shard.survey.largest_weight * self._heaviest)
+
+    def unround(self, points: np.ndarray, block: Block, places: np.ndarray) -> np.ndarray:
+        if self.steps.any():
+            jitter(points, block.first + places, self.steps, self._seed)
+        return points
 
     def within(
         self, block: Block, boxes: Boxes, wanted: np.ndarray
@@ -61,7 +71,7 @@ class WeightedRows:
         size = batch_rows(block)
         for start in range(0, len(needed), size):
             places = needed[start : start + size]
-            points = self.space.points_of(rows.take(places, axis=0))
+            points = self.unround(self.space.points_of(rows.take(places, axis=0)), block, places)
             leaves = reached[places].astype(np.int32)
             boxes.route(points, leaves)
             reached[places] = leaves

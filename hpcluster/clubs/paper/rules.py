@@ -10,7 +10,7 @@ from hpcluster.clubs.components import Components, diagonal_matrices
 from hpcluster.clubs.domain import find_domain
 from hpcluster.clubs.labeling import points_in
 from hpcluster.clubs.mixture import Mixture, assign, chi_squared_quantile
-from hpcluster.clubs.paper.divide import BOX, WeightedRows, calinski_harabasz, divide
+from hpcluster.clubs.paper.divide import BOX, N_CELLS, WeightedRows, calinski_harabasz, divide
 from hpcluster.clubs.sample import Draw, PointSample
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.state import FitState
@@ -20,6 +20,7 @@ from hpcluster.shard.shard import Shard
 
 _COVERED = 0.999  # of a Gaussian, by its ellipsoid
 _CORE = 0.2  # of each of a box's widths
+_COARSE_CELLS = 2  # a rounding step of more cells leaves valleys in the marginals
 _LEAST_CORE_ROWS = 10
 _LEAST_CORE_EXCESS = 2  # the density of a cluster's core, over that of its whole box
 _INDEX_WHILE_MERGING = 0.9  # merging goes on while the index keeps this share of its best
@@ -30,8 +31,16 @@ class PaperRules:
 
     def __init__(self, shard: Shard, sample: PointSample, space: Space) -> None:
         self.shard, self.group = shard, shard.group
-        self.rows = WeightedRows(shard, space, sample.mass * sample.total / sample.n_points)
-        self.domain = find_domain(space.sample_of(sample))
+        self.domain = domain = find_domain(space.sample_of(sample))
+        coarse = (
+            domain.even
+            & (domain.grain * N_CELLS > _COARSE_CELLS * domain.width)
+            & (domain.grain < domain.width)
+        )
+        mean_weight = sample.mass * sample.total / sample.n_points
+        self.rows = WeightedRows(shard, space, mean_weight, domain.grain * coarse, sample.seed)
+        # Version 0.1.0 had no jitter, and gave principal axes other signs.
+        self.revision = 2 if coarse.any() or space.projected else 1
 
     def divide(self) -> FitState:
         boxes, leaves = divide(self.rows, self.domain)
@@ -48,6 +57,7 @@ class PaperRules:
 
         def points(block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for places, rows, found in points_in(block, self.rows.space):
+                self.rows.unround(found, block, np.arange(places.start, places.stop))
                 yield found, self.rows.weights(block, places, len(rows))
 
         components = assign(

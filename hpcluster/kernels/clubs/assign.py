@@ -105,6 +105,22 @@ def label_points(
             scores[np.uint64(start + lane)] = found[1, lane]
 
 
+@kernel
+def raise_to_densities(
+    points: np.ndarray, components: Gaussians, clusters: np.ndarray, logs: np.ndarray
+) -> None:
+    """Raise logs[point, cluster] to the log density of each of the cluster's components."""
+    tile = np.empty((points.shape[1], TILE), components.means.dtype)
+    deltas = np.empty((points.shape[1], TILE), components.means.dtype)
+    found = np.empty(TILE, components.means.dtype)
+    for start in range(0, len(points), TILE):
+        count = _fill_tile(tile, points, start)
+        for component, cluster in enumerate(clusters):
+            simd.store(found, 0, _log_density(tile, deltas, components, component))
+            for lane in range(count):
+                logs[start + lane, cluster] = max(logs[start + lane, cluster], found[lane])
+
+
 @inline
 def _offer(
     owners: np.ndarray, shares: np.ndarray, row: int, n: int, component: int, log: float
@@ -283,6 +299,20 @@ def add_profiles(
                     weight, at = weights[start + lane] * found[0, lane], int(found[1, lane])
                     histograms[profile, 0, at] += np.int64(weight)
                     histograms[profile, 1, at] += np.int64(weight * found[0, lane])
+
+
+@kernel
+def add_scatters(
+    deltas: np.ndarray, weights: np.ndarray, groups: np.ndarray, scatters: np.ndarray
+) -> None:
+    """Add weight × delta deltaᵀ to each group's scatter matrix."""
+    r = np.uint64(deltas.shape[1])
+    for row in range(np.uint64(len(deltas))):
+        group = np.uint64(groups[row])
+        for first in range(r):
+            for second in range(r):
+                product = deltas[row, first] * deltas[row, second]
+                scatters[group, first, second] += weights[row] * product
 
 
 @kernel

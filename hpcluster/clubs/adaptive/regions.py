@@ -1,0 +1,221 @@
+"""More clusters than one sample can show: cut the space into regions, and search each in turn.
+
+A region gets a sample of its own, which travels to the rank that searches it. One that is still
+crowded is cut again. At the end, clusters that a cut went through are joined.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.clubs.adaptive.graph import NeighbourGraph
+from hpcluster.clubs.adaptive.search import Search
+from hpcluster.clubs.components import Components
+from hpcluster.clubs.labeling import batch_rows
+from hpcluster.clubs.mixture import Mixture
+from hpcluster.clubs.sample import Draw, PointSample, draw_of, sample_size
+from hpcluster.clubs.sharing import deliver, share_out
+from hpcluster.clubs.space import Space
+from hpcluster.clubs.state import FitState
+from hpcluster.clubs.tree import Boxes, History
+from hpcluster.core.monitor import Monitor
+from hpcluster.core.parallel import Group
+from hpcluster.core.randomness import stream_key
+from hpcluster.kernels.base import hashing
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import pick
+from hpcluster.shard.shard import Shard
+from hpcluster.source import ArraySource
+
+VALUES_AT_ONCE = 1 << 22  # in the samples that a rank holds
+_MOST_CLUSTERS = 128  # that one search is trusted with
+_AIMED_CLUSTERS = 64
+_LEAST_SEEN = 40  # a cluster of fewer sampled rows suggests that smaller ones were missed
+_LEAST_CLUMP = 16  # rows; smaller clumps are not worth a closer look
+_GUIDE_POINTS = 4096  # that place a region's cuts
+_CUT_RANGE = 0.3, 0.7  # quantiles between which a cut seeks the emptiest place
+_CUT_WINDOWS = 64
+_CUT_DEVIATIONS = 2.0  # a component that is nearer to a face was cut by it
+_CUT_STEP = 2.0  # the most that its log density may differ from that across the face
+
+
+class Finding(NamedTuple):
+    """What the search of one region gave. Counts are in units of the input's weight."""
+
+    components: Components
+    mixture: Mixture
+    n_halvings: int  # that the region needs
+    guide: np.ndarray  # some of its points, if it needs any
+
+
+def n_halvings(search: Search, state: FitState, graph: NeighbourGraph, least_small: int) -> int:
+    """How often the space must be halved before a search can see all the clusters in each piece.
+
+    It is too crowded if it has many, or unexplained clumps, or `least_small` barely visible ones.
+    """
+    clusters, n_rows = state.mixture.clusters, search.sample.n_points / search.rate
+    sizes = np.bincount(clusters + 1, state.components.counts)[1:]
+    expected, clumps = int(np.count_nonzero(sizes)), graph.count_clumps()
+    if 2 * expected < clumps < n_rows / _LEAST_CLUMP:
+        expected = clumps
+    thin = search.rate < 0.5 and ((sizes > 0) & (sizes < _LEAST_SEEN)).sum() >= least_small
+    if expected <= _MOST_CLUSTERS and not thin:
+        return 0
+    return max(2, math.ceil(math.log2(expected / _AIMED_CLUSTERS)))
+
+
+def search_regions(
+    first: Search, space: Space, graph: NeighbourGraph, first_halvings: int
+) -> FitState:
+    """Collective. The clusters of all regions. The boxes are the regions; there is no history."""
+    shard, seed, monitor = (
+        first.rows.parent,
+        first.rows.seed,
+        first.rows.parent.monitor or Monitor(),
+    )
+    boxes = Boxes.root(first.domain.low, first.domain.high)
+    boxes.size[0] = shard.survey.n_weighted
+    waiting = _cut(boxes, 0, graph.points, graph.units, first_halvings)
+    size, findings = sample_size(space.width), {}
+    while waiting:
+        values = np.minimum(boxes.size[waiting], size).cumsum() * (space.width + 2)
+        count = max(shard.group.size, int((values <= VALUES_AT_ONCE * shard.group.size).sum()))
+        batch, waiting = np.array(waiting[:count]), waiting[count:]
+        rates = np.minimum(size / boxes.size[batch], 1)
+        draws = _samples(shard, space, boxes, batch, rates, seed)
+        work = functools.partial(_search, shard, seed, space.projected, draws, rates)
+        for region, found in zip(
+            batch, share_out(shard, "searching regions", len(batch), work), strict=True
+        ):
+            if found.n_halvings and (
+                pieces := _cut(boxes, region, found.guide, graph.units, found.n_halvings)
+            ) != [region]:
+                waiting += pieces
+            else:
+                findings[int(region)] = found
+        monitor.listener.note(f"searched {len(batch):,} regions; {len(waiting):,} are left")
+    return shard.group.on_root(lambda: _assembled(boxes, findings).scaled(1 / first.row_weight))
+
+
+def _cut(boxes: Boxes, region: int, guide: np.ndarray, units: np.ndarray, depth: int) -> list[int]:
+    """Halve a region `depth` times, each across its widest axis where few points lie."""
+    spreads = np.subtract(*np.quantile(guide, [0.9, 0.1], axis=0)) / units
+    if not depth or len(guide) < 4 or not spreads.any():
+        return [region]
+    axis = int(spreads.argmax())
+    values, window = np.sort(guide[:, axis]), max(1, len(guide) // _CUT_WINDOWS)
+    first, last = (int(len(values) * share) for share in _CUT_RANGE)
+    first += int((values[first + window : last + window] - values[first:last]).argmax())
+    first += int(np.diff(values[first : first + window + 1]).argmax())
+    position = (values[first] + values[first + 1]) / 2
+    below = guide[:, axis] < position
+    if not below.any():
+        return [region]
+    sides = boxes.cut([(region, axis, np.array([position]))])
+    boxes.size[sides] = boxes.size[region] * np.array([below.mean(), 1 - below.mean()])
+    halves = zip(sides, (guide[below], guide[~below]), strict=True)
+    return [it for side, own in halves for it in _cut(boxes, int(side), own, units, depth - 1)]
+
+
+def _samples(
+    shard: Shard, space: Space, boxes: Boxes, regions: np.ndarray, rates: np.ndarray, seed: int
+) -> dict[int, Draw]:
+    """Collective. One pass. The samples that this rank will search, by their place in `regions`."""
+    key, slots = stream_key(seed, "clubs regions"), boxes.slots(regions)
+    chances = np.append(rates, 0)
+
+    def draw(block: Block) -> list[tuple[int, Draw]]:
+        picked, found = pick(block, key, rates.max(), np.arange(block.n_rows)), []
+        for places in np.array_split(picked, 1 + len(picked) // (4 * batch_rows(block))):
+            points, leaves = space.points_of(block.take(places)), np.zeros(len(places), np.int32)
+            boxes.route(points, leaves)
+            kept = hashing.uniforms_at(key, block.first + places) < chances[slots[leaves]]
+            some, owners = draw_of(block, places[kept], points[kept]), slots[leaves[kept]]
+            found += [(int(slot), some.where(owners == slot)) for slot in np.unique(owners)]
+        return found
+
+    parcels: list[list[tuple[int, Draw]]] = [[] for _ in range(shard.group.size)]
+    for found in shard.map(draw):
+        for slot, some in found:
+            parcels[slot % shard.group.size].append((slot, some))
+    parts: dict[int, list[Draw]] = {
+        slot: [] for slot in range(shard.group.rank, len(regions), shard.group.size)
+    }
+    for parcel in deliver(shard.group, parcels):
+        for slot, some in parcel:
+            parts[slot].append(some)
+    return {slot: Draw.join(parts.pop(slot), space.width) for slot in list(parts)}
+
+
+def _search(
+    shard: Shard, seed: int, projected: bool, draws: dict[int, Draw], rates: np.ndarray, slot: int
+) -> Finding:
+    """The four phases on one region's sample, by this thread alone."""
+    draw, resources = draws.pop(slot), dataclasses.replace(shard.resources, n_threads=1)
+    silent = Monitor(journal=shard.monitor.journal if shard.monitor else None)
+    alone = Shard(ArraySource(draw.points), Group(), resources, monitor=silent)
+    search = Search(PointSample(draw, alone, seed), rates[slot], projected)
+    state, needed = search.refine(search.merge(search.adjust(search.divide()))), 0
+    if graph := search.graph_for(state):
+        state = search.with_shapes(state, graph)
+        needed = n_halvings(search, state, graph, least_small=1)
+    state, guide = state.scaled(search.row_weight), draw.points[:0]
+    if graph and needed:
+        guide = graph.points[:: 1 + len(graph) // _GUIDE_POINTS].copy()
+    return Finding(state.components, state.mixture, needed, guide)
+
+
+def _assembled(boxes: Boxes, findings: dict[int, Finding]) -> FitState:
+    """One mixture over the regions' usual noise. It is in the tree's order, not the batches'."""
+    boxes, numbers = boxes.breadth_first()
+    findings = dict(sorted((int(numbers[region]), found) for region, found in findings.items()))
+    levels = [found.mixture.noise_level for found in findings.values()]
+    mixture = Mixture.join([it.mixture for it in findings.values()], float(np.median(levels)))
+    components = Components.join([found.components for found in findings.values()])
+    homes = np.repeat(list(findings), [len(found.components) for found in findings.values()])
+    # A region's first component has its number, as a leaf's seed does.
+    firsts = np.diff(homes, prepend=-1) > 0
+    components.numbers = np.where(firsts, homes, len(boxes) + np.arange(len(homes)))
+    mixture.clusters = _rejoined(boxes, homes, mixture)
+    return FitState(boxes, History(), components, mixture)
+
+
+def _rejoined(boxes: Boxes, homes: np.ndarray, mixture: Mixture) -> np.ndarray:
+    """The clusters, after each component that a face cut has joined what lies across that face."""
+    from scipy.sparse import coo_array, csgraph
+
+    faces = np.stack([boxes.low[homes], boxes.high[homes]], axis=2)
+    inside = (faces > boxes.low[0, :, None]) & (faces < boxes.high[0, :, None])
+    scales = mixture.inverse_deviations()
+    gaps = (faces - mixture.means[:, :, None]) * scales[:, :, None]
+    cut, axes, sides = np.nonzero(
+        inside & (np.abs(gaps) < _CUT_DEVIATIONS) & (mixture.clusters >= 0)[:, None, None]
+    )
+    # A probe lies where its component is densest on the face, and just beyond it.
+    factors, gaps, each = mixture.subset(cut).factors(), gaps[cut, axes, sides], np.arange(len(cut))
+    slopes = np.einsum("pab,pb->pa", factors, factors[each, axes]) * scales[cut, axes, None]
+    probes = mixture.means[cut] + slopes * gaps[:, None]
+    probes[each, axes] = np.nextafter(faces[cut, axes, sides], np.where(sides, np.inf, -np.inf))
+    regions, others = np.zeros(len(cut), np.int32), np.full(len(cut), -1)
+    boxes.route(probes, regions)
+    for region in np.unique(regions):
+        theirs, asked = np.flatnonzero(homes == region), np.flatnonzero(regions == region)
+        across = mixture.subset(theirs)
+        steps = (
+            across.log_density(probes[asked]) - (mixture.offsets[cut] - np.square(gaps) / 2)[asked]
+        )
+        found = np.append(across.clusters, -1)[across.owners(probes[asked])]
+        others[asked] = np.where(np.abs(steps) < _CUT_STEP, found, -1)
+    ends, k = (
+        (mixture.clusters[cut][others >= 0], others[others >= 0]),
+        mixture.clusters.max(initial=0) + 1,
+    )
+    joined = csgraph.connected_components(coo_array((np.ones(len(ends[0])), ends), (k, k)), False)[
+        1
+    ]
+    return np.append(joined, -1).astype(np.int32)[mixture.clusters]

@@ -1,0 +1,211 @@
+"""Clusters of any shape. The mixture finds bells, and the neighbour graph finds all else.
+
+Gaussian components tile a ring or a flat patch, and chance leaves dips between the tiles. So the
+mixture's clusters are divided at the graph's real gaps, and those that touch are joined, unless
+both are bells or they meet only at a neck.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.clubs.adaptive.graph import LEAST_PART, NeighbourGraph
+from hpcluster.clubs.components import Components
+from hpcluster.clubs.mixture import Mixture
+
+# Along its length, a tile has a kurtosis of 1.8, and a Gaussian has 3 unless neighbours clip it.
+_BELL_KURTOSIS = 2.3
+_GAUSSIAN_KURTOSIS = 3.0
+_THICKEST_TILE = 4  # in effective dimensions; Gaussians that tile a thicker body leave no dips
+_CLUMP_SHARE = 0.01  # a few points that are less of the sample may be chance in a cluster's tail
+_WHOLE = 0.8  # of a bell lies in one part
+_N_CLOSE = 16  # an edge crosses a border if each end is among this many nearest of the other
+_NECK = 1 / 3  # of the edges that cross the narrower body
+# How far the root of a neck's count must fall short. On a curve, chance can sever every edge.
+_NECK_DEPTHS = 9.0, 5.0
+_NECK_DIMENSIONS = 1.0, 1.7  # where those hold: a curve, and a patch whose edges lower its estimate
+_FARTHEST_TILES = 4.0  # the distance of two centres over the sum of their deviations; 1.7 is usual
+_RIDGE = 1e-3
+SPARSEST = 2.0  # a point's spacing over its part's, beyond which it may be noise
+
+
+class Cells(NamedTuple):
+    """Groups of the graph's points, each from one component and one part."""
+
+    of_points: np.ndarray  # (n,) -1 for noise
+    components: np.ndarray  # (m,) -1 for points that the mixture took for noise
+    clusters: np.ndarray  # (m,)
+
+
+def follow_shapes(graph: NeighbourGraph, mixture: Mixture, projected: bool) -> Cells:
+    """The graph's points in clusters, whose numbers may have gaps."""
+    parts, inner = graph.parts()
+    owners = mixture.owners(graph.points)
+    labels = np.append(mixture.clusters, -1)[owners]
+    bells, homes = _bells(graph, labels, parts, len(mixture.clusters))
+    # On principal axes even noise is a part of its own, far from the span of the axes.
+    dense = _dense(graph, parts, inner) & (not projected)
+    bells &= ~_mistaken_for_noise(graph, parts, dense, labels)[homes]
+    # The mixture knows best where a bell ends, and so what is noise around it.
+    parts = np.where(bells[labels], homes[labels], parts)
+    inside = (labels >= 0) | (dense & ~np.isin(parts, homes[bells]))
+    keys = np.where(inside, parts * len(bells) + owners + 1, -1)
+    keys, cells = np.unique(np.append(keys, -1), return_inverse=True)
+    cells, (cell_parts, components) = cells[:-1] - 1, np.divmod(keys[1:], len(bells))
+    components -= 1
+    known = np.append(mixture.clusters, -1)[components]
+    groups = np.unique(cell_parts * len(bells) + known, return_inverse=True)[1]
+    if len(groups):
+        groups = _joined(graph, cells, parts, groups, bells[known])
+    return Cells(cells, components, groups)
+
+
+def along_length(graph: NeighbourGraph, summaries: Components) -> np.ndarray:
+    """(m, r): the direction in which each group is longest, as a gradient of unit variance."""
+    scales = 1 / graph.units
+    lengths, directions = np.linalg.eigh(summaries.covariances * np.outer(scales, scales))
+    return np.asarray(directions[:, :, -1] * scales / np.sqrt(lengths[:, -1:].clip(1e-300)))
+
+
+def _bells(
+    graph: NeighbourGraph, labels: np.ndarray, parts: np.ndarray, n_labels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flags the labels of bells, and gives each label's main part. The last entries serve -1."""
+    bells, homes = np.zeros(n_labels + 1, bool), np.zeros(n_labels + 1, np.int64)
+    own = labels >= 0
+    if not own.any():
+        return bells, homes
+    present, groups = np.unique(labels[own], return_inverse=True)
+    points, weights = graph.points[own], graph.weights[own]
+    summaries = Components.of_groups(points, weights, groups)
+    directions = along_length(graph, summaries)
+    places = np.einsum("pa,pa->p", points - summaries.means[groups], directions[groups])
+    kurtoses = np.bincount(groups, weights * np.square(np.square(places))) / summaries.counts
+
+    n_parts, sizes = parts.max() + 1, np.bincount(groups)
+    table = np.bincount(groups * n_parts + parts[own], minlength=len(present) * n_parts)
+    table = table.reshape(-1, n_parts)
+    home, whole = table.argmax(axis=1), table.max(axis=1) > _WHOLE * sizes
+    variances = summaries.variances / np.square(graph.units)
+    spread = summaries.covariances / np.outer(graph.units, graph.units)
+    solid = np.square(variances.sum(axis=1)) > _THICKEST_TILE * np.square(spread).sum(axis=(1, 2))
+    # One cluster's kurtosis is uncertain, so the mean of its part has the greater say.
+    telling = sizes >= LEAST_PART
+    excess = np.where(whole, np.minimum(kurtoses, _GAUSSIAN_KURTOSIS) - _BELL_KURTOSIS, -0.5)
+    usual = np.bincount(home, excess * telling) / np.maximum(np.bincount(home, telling), 1)
+    clump = summaries.counts < min(LEAST_PART, _CLUMP_SHARE * weights.sum())
+    bells[present] = whole & ~clump & (solid | (excess * telling + 2 * usual[home] > 0))
+    homes[present] = home
+    return bells, homes
+
+
+def _dense(graph: NeighbourGraph, parts: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """Flags the points that are no noise: those typical of a part that gaps enclose."""
+    usual = _medians(graph.spacings[inner], parts[inner], parts.max() + 1)
+    return np.asarray(inner & (graph.spacings < SPARSEST * usual[parts]) & parts.any())
+
+
+def _mistaken_for_noise(
+    graph: NeighbourGraph, parts: np.ndarray, dense: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Flags the parts that the mixture took for noise, with a few clumps that are no denser."""
+    n_parts, sides = parts.max() + 1, (dense & (labels < 0), dense & (labels >= 0))
+    n_noise, n_clumped = (np.bincount(parts[it], minlength=n_parts) for it in sides)
+    noise, clumped = (_medians(graph.spacings[it], parts[it], n_parts) for it in sides)
+    return np.asarray((n_noise > n_clumped) & (noise < SPARSEST * clumped))
+
+
+def _medians(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each group's upper median, or 0 if it is empty."""
+    sizes, ranked = np.bincount(groups, minlength=n_groups), values[np.lexsort((values, groups))]
+    return np.where(sizes > 0, np.append(ranked, 0)[sizes.cumsum() - (sizes + 1) // 2], 0)
+
+
+class _Borders:
+    """Where the cells touch, and how many edges cross there and through the cells themselves."""
+
+    def __init__(self, graph: NeighbourGraph, cells: np.ndarray, parts: np.ndarray) -> None:
+        own, theirs = cells >= 0, cells[graph.neighbours]
+        self.graph, self.sizes = graph, np.bincount(cells[own])
+        self.summaries = Components.of_groups(graph.points[own], graph.weights[own], cells[own])
+        self.members = np.split(
+            np.argsort(cells, kind="stable"), (~own).sum() + self.sizes.cumsum() - self.sizes
+        )[1:]
+        self.near, lengths = graph.neighbours[:, :_N_CLOSE], graph.distances[:, :_N_CLOSE]
+        self.mutual = lengths <= lengths[:, -1].copy()[self.near]
+
+        points, ranks = np.nonzero((theirs != cells[:, None]) & (theirs >= 0) & own[:, None])
+        within = parts[points] == parts[graph.neighbours[points, ranks]]
+        points, ranks, m = points[within], ranks[within], len(self.sizes)
+        ends = np.sort([cells[points], theirs[points, ranks]], axis=0)
+        keys, pairs, n_edges = np.unique(
+            ends[0] * m + ends[1], return_inverse=True, return_counts=True
+        )
+        close = (ranks < _N_CLOSE) & self.mutual[points, np.minimum(ranks, _N_CLOSE - 1)]
+        contacts = np.bincount(pairs, close, len(keys))
+        order = np.lexsort((-n_edges, -contacts))
+        self.pairs, self.contacts = np.column_stack(np.divmod(keys[order], m)), contacts[order]
+
+    def width(self, cell: int, normal: np.ndarray) -> int:
+        """The edges that a plane through the cell's centre would sever."""
+        own, points = self.members[cell], self.graph.points
+        middle = (self.summaries.means[cell] * normal).sum()
+        beyond = np.einsum("pa,a->p", points[own], normal) > middle
+        others = np.einsum("pka,a->pk", points[self.near[own]], normal) > middle
+        return int((self.mutual[own] & (others != beyond[:, None])).sum())
+
+    def width_beside(self, pair: np.ndarray) -> int:
+        """The lesser width of two cells, parallel to the plane that separates them best."""
+        units = self.graph.units
+        spread = self.summaries[pair].covariances.sum(axis=0) / np.outer(units, units)
+        spread += np.eye(len(units)) * (_RIDGE * spread.trace() + 1e-300)
+        normal = np.linalg.solve(spread, np.diff(self.summaries.means[pair], axis=0)[0] / units)
+        return min(self.width(cell, normal / units) for cell in pair)
+
+    def growths(self) -> np.ndarray:
+        """One over each cell's dimension, by Levina and Bickel's estimate from the distances."""
+        lengths = self.graph.distances
+        ranks = np.arange(_N_CLOSE // 2, lengths.shape[1])
+        logs = np.log(lengths[:, -1] / lengths[:, ranks[0] - 1]) / (1 / ranks).sum()
+        return np.array([logs[own].mean() for own in self.members])
+
+    def adjacent(self, pair: np.ndarray) -> bool:
+        """Whether two cells are as near as tiles are. Tiny clusters share edges from afar."""
+        both = self.summaries[pair]
+        step = both.means[1] - both.means[0]
+        normal = step / np.square(self.graph.units)
+        reach = np.sqrt(np.einsum("a,pab,b->p", normal, both.covariances, normal).clip(0)).sum()
+        return bool((step * normal).sum() < _FARTHEST_TILES * reach)
+
+
+def _joined(
+    graph: NeighbourGraph,
+    cells: np.ndarray,
+    parts: np.ndarray,
+    groups: np.ndarray,
+    bells: np.ndarray,
+) -> np.ndarray:
+    """The cells' groups, after joining them across their widest contacts first.
+
+    A thin bridge so joins one of two bodies, and is then a neck between them.
+    """
+    if bells.all():
+        return groups
+    borders, has_bell = _Borders(graph, cells, parts), np.bincount(groups, bells) > 0
+    normals = along_length(graph, borders.summaries)
+    widths = np.array([borders.width(*across) for across in enumerate(normals)])
+    facts = np.ones(len(groups)), widths, borders.growths()
+    sums = np.column_stack([np.bincount(groups, it * borders.sizes) for it in facts])
+    for pair, contact in zip(borders.pairs, borders.contacts, strict=True):
+        a, b = both = groups[pair]
+        if a == b or has_bell[both].all() or not borders.adjacent(pair):
+            continue
+        _, usual_widths, growths = sums[both].T / sums[both, 0]
+        width = max(usual_widths.min(), borders.width_beside(pair))
+        depth = np.interp(1 / max(growths.max(), 1e-9), _NECK_DIMENSIONS, _NECK_DEPTHS)
+        if contact >= _NECK * width or width**0.5 - contact**0.5 <= depth:
+            groups = np.where(groups == b, a, groups)
+            has_bell[a], sums[a] = has_bell[both].any(), sums[both].sum(axis=0)
+    return groups

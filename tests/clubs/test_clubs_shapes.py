@@ -1,0 +1,157 @@
+"""Clusters of any shape and number, wide rows, and awkward columns."""
+
+import numpy as np
+import pytest
+from reference import open_shard
+from scipy.sparse import csgraph, csr_array
+from scipy.spatial import KDTree
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks.clubs import mixtures, shapes
+from hpcluster import CLUBS
+from hpcluster.clubs.adaptive import regions
+from hpcluster.clubs.adaptive.graph import build_graph
+from hpcluster.clubs.sample import Draw, PointSample
+from hpcluster.core.parallel import Group
+from hpcluster.kernels.clubs import graphs
+from hpcluster.source import ArraySource
+
+
+def labels_of(rows, **options):
+    return CLUBS(n_threads=1, **options).fit_predict(rows)
+
+
+def assert_found(rows, truth, least=0.98, **options):
+    labels = labels_of(rows, **options)
+    assert labels.max() == truth.max()
+    assert adjusted_rand_score(truth[truth >= 0], labels[truth >= 0]) > least
+    return labels
+
+
+def blobs(n, d, k, seed=0):
+    random = np.random.default_rng(seed)
+    truth = random.integers(k, size=n)
+    return random.normal(0, 8, (k, d))[truth] + random.normal(size=(n, d)), truth
+
+
+def graph_of(points):
+    shard = open_shard(ArraySource(points), Group(), "clubs", n_threads=2)
+    sample = PointSample(Draw(points, np.ones(len(points)), np.arange(len(points))), shard, 0)
+    return build_graph(sample, len(points), np.ones(points.shape[1]))
+
+
+@pytest.mark.parametrize(("n", "d"), [(25, 1), (700, 2), (1100, 9)])
+def test_the_graph_has_the_true_neighbours_and_their_least_spanning_tree(n, d):
+    graph = graph_of(np.random.default_rng(n).normal(size=(n, d)))
+    k = graph.neighbours.shape[1]
+    distances, neighbours = KDTree(graph.points).query(graph.points, k + 1)
+    assert np.array_equal(graph.neighbours, neighbours[:, 1:])
+    np.testing.assert_allclose(graph.distances, distances[:, 1:])
+    cores, ends, lengths = graph.distances[:, 2].copy(), np.empty((n, 2), np.int64), np.empty(n)
+    edges = graph.neighbours, graph.distances
+    assert graphs.spanning_forest(*edges, cores, np.arange(n), ends, lengths) == n - 1
+    reaches = np.maximum(np.maximum(graph.distances, cores[:, None]), cores[graph.neighbours])
+    matrix = csr_array((reaches.ravel(), graph.neighbours.ravel(), np.arange(n + 1) * k))
+    assert lengths[: n - 1].sum() == pytest.approx(csgraph.minimum_spanning_tree(matrix).sum())
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "concentric rings",
+        "exact circles",
+        "linked rings",
+        "frame and panes",
+        "bridged discs",
+        "shell and core",
+        "ring round two bells",
+        "bells beside curves",
+    ],
+)
+def test_shapes_are_followed_and_bells_stay_apart(kind, noise):
+    assert_found(*shapes.draw(kind, 100, 3000, noise), least=0.95)
+
+
+def test_curves_that_one_gaussian_straddles_are_divided():
+    assert_found(*shapes.draw("evenly drawn curves", 100, 600))
+
+
+@pytest.mark.parametrize("n", [2000, 300_000])
+def test_rings_are_found_at_any_size(n):
+    assert_found(*shapes.draw("concentric rings", 101, n), least=0.995)
+
+
+@pytest.mark.parametrize("d", [2, 8])
+def test_crowded_data_is_searched_region_by_region(d, monkeypatch):
+    monkeypatch.setattr("hpcluster.clubs.sample.SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(regions, "_MOST_CLUSTERS", 32)
+    labels = assert_found(*mixtures.crowd(150, d, 60, 0.1, seed=1), least=0.97)
+    assert 0.06 < (labels < 0).mean() < 0.11
+
+
+def test_clusters_that_a_region_cuts_are_joined_again(monkeypatch):
+    monkeypatch.setattr("hpcluster.clubs.sample.SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(regions, "_MOST_CLUSTERS", 16)
+    rows, truth = mixtures.crowd(100, 2, 80, 0.05, seed=2)
+    large = np.random.default_rng(0).normal(np.add(rows.mean(axis=0), [0, 200]), 12, (6000, 2))
+    estimator = CLUBS(n_threads=1).fit(np.vstack([rows, large]))
+    assert estimator.n_clusters_ == 101
+    assert (estimator.labels_[len(truth) :] == 0).mean() > 0.95
+    mixture = estimator._result.model.arrays["clubs/mixture/clusters"]
+    assert (mixture == 0).sum() > 1
+
+
+def test_handwritten_digits_give_one_answer_for_any_seed():
+    rows, truth = load_digits(return_X_y=True)
+    first, second = (labels_of(rows, random_state=seed) for seed in (0, 1))
+    assert adjusted_rand_score(truth, first) > 0.8
+    assert adjusted_rand_score(first, second) > 0.9
+
+
+def test_one_wide_cloud_has_no_communities():
+    random = np.random.default_rng(0)
+    rows = random.standard_t(6, (2500, 60)) / np.arange(1, 61)
+    assert labels_of(rows).max() == 0
+
+
+@pytest.mark.parametrize("d", [16, 23, 32])
+def test_small_clusters_in_many_columns(d):
+    labels = assert_found(*make_blobs(300, d, centers=10, random_state=d))
+    assert labels.min() == 0
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
+def test_a_common_value_with_no_gap_beside_it_divides_nothing(share):
+    (rows, truth), random = blobs(3000, 4, 5), np.random.default_rng(1)
+    more = random.exponential(size=(3000, 3)) * (random.random((3000, 3)) > share)
+    assert_found(np.hstack([rows, more]), truth)
+
+
+def test_a_common_value_beside_a_gap_is_a_cluster():
+    random = np.random.default_rng(2)
+    truth = random.integers(2, size=2000)
+    assert_found(random.normal([0, 10], 1, (2000, 2)) * np.c_[np.ones(2000), truth], truth)
+
+
+def test_two_exact_points_and_a_stray():
+    labels = labels_of(np.repeat([[0, 0], [1, 1], [20, 20]], [501, 500, 1], axis=0))
+    assert list(labels) == [0] * 501 + [1] * 500 + [-1]
+
+
+def test_the_published_rules_take_whole_numbers():
+    rows, truth = blobs(60_000, 3, 4)
+    rows[:, 0] = np.rint(rows[:, 0])
+    assert_found(rows, truth, rules="paper")
+
+
+def test_small_clusters_join_a_neighbour_or_the_noise():
+    random = np.random.default_rng(3)
+    places = [(0, 0), 1, 3000], [(30, 0), 1, 2000], [(2.8, 0), 0.1, 150], [(15, 20), 0.3, 100]
+    rows = np.vstack([random.normal(at, sigma, (n, 2)) for at, sigma, n in places])
+    assert labels_of(rows).max() == labels_of(rows, min_cluster_size=100).max() == 3
+    labels = labels_of(rows, min_cluster_size=500)
+    assert labels.max() == 1
+    assert list(labels[5000:]) == [0] * 150 + [-1] * 100
+    assert labels_of(rows, min_cluster_size=10**6).max() == 0
