@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 from benchmarks.clubs import mixtures
 from hpcluster import CLUBS
@@ -34,6 +34,7 @@ def test_probabilities_follow_the_densities_and_name_the_label(fitted):
     found = fitted.predict_proba(ROWS)
     np.testing.assert_allclose(found, special.softmax(logs, axis=1), atol=1e-3)
     assert np.array_equal(found.argmax(axis=1), fitted.labels_ % 5)
+    assert np.array_equal(fitted.predict_proba(sparse.csr_array(ROWS)), found)
     odd = fitted.predict_proba([[np.nan, 0, 0], [1e100, -1e100, 0]])
     assert np.isnan(odd[0]).all()
     assert list(odd[1]) == [0, 0, 0, 0, 1]

@@ -29,14 +29,19 @@ EXCUSED = {
     f"check_sample_weight_equivalence_on_{storage}_data": "seeding draws rows, not their copies"
     for storage in ("dense", "sparse")
 }
+NO_CLASSIFIER = {
+    f"check_estimator_sparse_{kind}": "it takes anything with predict_proba for a classifier"
+    for kind in ("array", "matrix")
+}
 ESTIMATORS = [KMeans(), hpcluster.CLUBS(), hpcluster.PowerIterationClustering()]
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda it: type(it).__name__)
 def test_scikit_learns_checks(estimator):
+    excused = EXCUSED | (NO_CLASSIFIER if hasattr(estimator, "predict_proba") else {})
     checks = estimator_checks.check_estimator(
-        estimator, expected_failed_checks=EXCUSED, on_fail=None
+        estimator, expected_failed_checks=excused, on_fail=None
     )
     assert [(it["check_name"], it["exception"]) for it in checks if it["status"] == "failed"] == []
     assert sum(it["status"] == "passed" for it in checks) > 35
