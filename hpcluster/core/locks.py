@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import IO
 
 # Waiting is done by polling. NFSv4 retries a blocking lock only every 1 to 30 seconds.
-_POLL_SECONDS = 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.004, 0.05  # seconds
+_PAUSE_SHARE = 0.1  # of the time waited so far
 _SIGNATURE_BYTES = 400
 
 _held: dict[Path, str] = {}  # this process's lock files, and what it wrote in them
@@ -52,12 +53,12 @@ def lock_file(path: Path, patience: float = 0.0) -> Iterator[None]:
 
     Where the file system has no locks, it keeps no other process out.
     """
-    path, deadline = _canonical(path), time.monotonic() + patience
+    path, began = _canonical(path), time.monotonic()
     with ExitStack() as release:
         while (holder := _try_to_hold(path, release)) is not None:
-            if time.monotonic() >= deadline:
+            if (waited := time.monotonic() - began) >= patience:
                 raise Busy(holder)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, _PAUSE_SHARE * waited)))
         yield
 
 

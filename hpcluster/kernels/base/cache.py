@@ -13,6 +13,7 @@ import logging
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Number
@@ -32,6 +33,7 @@ _SOURCE_ROOT = _THIS_FILE.parents[3]
 # Parsing the sources would take longer than a small job.
 _IMPORT = re.compile(r"^(?:from|import) (hpcluster[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 _PATIENCE_SECONDS = 120.0  # a process that compiles for longer has probably been suspended
+_HEAD_START_SECONDS = 0.03
 
 _log = logging.getLogger("hpcluster")
 _awaiting_a_miss: list[Callable[[], None]] = []
@@ -87,6 +89,8 @@ class Locator:
 class KernelCache(FunctionCache):
     """One process compiles a kernel while the others wait, and then they load its work."""
 
+    _has_compiled = False  # anything, in this process
+
     def __init__(self, function: Callable[..., Any]) -> None:
         config = numba.config
         earlier, config.CACHE_LOCATOR_CLASSES = config.CACHE_LOCATOR_CLASSES, f"{__name__}.Locator"
@@ -104,6 +108,9 @@ class KernelCache(FunctionCache):
             self._lock_path.parent.mkdir(parents=True, exist_ok=True)
             while _awaiting_a_miss:
                 _awaiting_a_miss.pop()()
+            if not KernelCache._has_compiled:
+                # Let a process go first that has loaded the compiler, and has the callees ready.
+                time.sleep(_HEAD_START_SECONDS)
             self.miss.enter_context(lock_file(self._lock_path, _PATIENCE_SECONDS))
         if gc.isenabled():  # the compiler makes millions of objects, and keeps most
             gc.disable()
@@ -111,6 +118,7 @@ class KernelCache(FunctionCache):
         return self._load(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        KernelCache._has_compiled = True
         try:
             super().save_overload(signature, compiled)
         except OSError as error:
