@@ -109,6 +109,10 @@ class Algorithm(ABC, Generic[OptionsT, PartsT]):
     def labeler(self, parts: PartsT, shard: Shard, scores: bool) -> Labeler:
         """What labels each block of the shard. Any thread may call it."""
 
+    def has_scores(self, parts: PartsT) -> bool:
+        """Whether the labeller can give them."""
+        return True
+
     # Explaining
 
     def facts(self, model: Model) -> dict[str, Any]:

@@ -104,6 +104,9 @@ hpcluster pic edges.csv -k 10 --affinity edges
     def labeler(self, parts: PicModel, shard: Shard, scores: bool) -> Labeler:
         return parts.labeler(shard, scores)
 
+    def has_scores(self, parts: PicModel) -> bool:
+        return parts.landmarks is not None
+
     def charts(self, result: Result) -> Sequence[Chart | None]:
         from hpcluster.report import charts
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from hpcluster.core.randomness import stream_key
 from hpcluster.core.wording import plural
 from hpcluster.options.resources import Resources
 from hpcluster.pipeline.members import Members, all_members, best_members, fetch
+from hpcluster.result import Result
 from hpcluster.shard.memory.limits import MB, find_budget, size_text
 from hpcluster.shard.memory.needs import ALLOWANCE
 from hpcluster.shard.shortlist import BYTES_PER_PLACE
@@ -47,6 +49,12 @@ def list_members(
     """Collective. Up to `quota` rows of each of the `clusters`; with a `seed`, at random."""
     asked, group = job.arguments, job.group
     saved = group.on_root(lambda: read_result(asked.result, with_sample=False))
+    algorithm = algorithm_of(saved)
+    scored = algorithm.has_scores(algorithm.unpack(saved.model))
+    if quota and seed is None and not scored:
+        raise InputError("these rows have no distances, so none is nearest; use --random")
+    if "mask" not in vars(asked) and group.on_root(lambda: _was_clustered(asked, saved)):
+        asked.mask = saved.input_options.get("mask")  # or masked rows would become members
     chosen = _chosen(clusters, len(saved.model.centers))
     asked.output = str(job.claim_output(".members.csv", *asked.inputs, asked.result).path)
     _check_name(Path(asked.output))
@@ -62,7 +70,7 @@ def list_members(
         output.spare(getattr(source, "files", ()))
         if quota:
             _check_room(min(quota * int(chosen.sum()), source.n_samples), room)
-        how: dict[str, Any] = {"missing": vars(asked).get("missing"), "scores": True}
+        how: dict[str, Any] = {"missing": vars(asked).get("missing"), "scores": scored}
         applying = pipeline.apply(saved, source, course.resources, group, monitor, **how)
         labelled = stack.enter_context(applying)
         if quota:
@@ -71,12 +79,18 @@ def list_members(
             members = best_members(labelled.shard, quotas, key)
         else:
             members = stack.enter_context(all_members(labelled.shard, chosen, output))
-        score_name = COLUMN_NAMES[algorithm_of(saved).score_name]
+        score_name = COLUMN_NAMES[algorithm.score_name] if scored else None
         _write(members, labelled.shard.source, output, score_name, room, monitor)
     n_clusters = int(np.count_nonzero(labelled.model.sizes * chosen))
     facts = {"n_members": members.size, "n_clusters": n_clusters, "output": output.path}
     what = f"{plural(members.size, 'row')} of {plural(n_clusters, 'cluster')}"
     job.conclude(facts, f"members: wrote {what} to {output.path}")
+
+
+def _was_clustered(asked: argparse.Namespace, saved: Result) -> bool:
+    """Whether the input is the one that the result came from."""
+    theirs = {(Path(asked.result).parent / name).resolve() for name in saved.input_paths}
+    return theirs == {Path(name).resolve() for name in asked.inputs}
 
 
 def _chosen(clusters: Sequence[int] | None, n_clusters: int) -> np.ndarray:
@@ -101,7 +115,12 @@ def _check_room(n_places: int, room: int) -> None:
 
 
 def _write(
-    members: Members, source: Source, output: Output, score_name: str, room: int, monitor: Monitor
+    members: Members,
+    source: Source,
+    output: Output,
+    score_name: str | None,
+    room: int,
+    monitor: Monitor,
 ) -> None:
     """Collective. All ranks fetch a batch of members from the input, and rank 0 appends it."""
     group, writer = output.group, writer_for(output.path)
@@ -112,7 +131,9 @@ def _write(
 
     def columns_of(batch: np.ndarray) -> dict[str, Any]:
         rows = batch["row"]
-        columns = {"label": batch["label"], "row": rows, score_name: batch["score"]}
+        columns = {"label": batch["label"], "row": rows}
+        if score_name:
+            columns[score_name] = batch["score"]
         if source.about.has_ids:
             columns["id"] = fetch(source.read_ids, rows, _ID_WINDOW, group, monitor)
         columns |= file_columns(source.about, rows)

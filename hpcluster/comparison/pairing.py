@@ -78,7 +78,7 @@ def _joined(a: Classes, b: Classes, ids_a: Read, ids_b: Read, monitor: Monitor) 
             "if their rows correspond in order, pass --by-position"
         )
     classes = np.concatenate([b.read(*span) for span in spans(b.n_rows)])
-    classes = np.append(classes.astype(object), "")[places]
+    classes = np.append(classes, "" if classes.dtype.kind == "O" else np.nan)[places]
     note = f"rows are paired by their identifiers, of which {n_shared:,} are in both"
     return Classes(b.name, a.n_rows, lambda start, stop: classes[start:stop], note=note)
 

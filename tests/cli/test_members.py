@@ -81,6 +81,24 @@ def test_sparse_rows_stay_sparse(run):
         assert found.shape[0] > 450 and (found != counts[file["row"][()]]).nnz == 0
 
 
+def test_masked_rows_are_no_members(run):
+    np.save("rows.npy", np.nan_to_num(ROWS))
+    np.save("mask.npy", np.arange(3000) % 3 == 0)
+    run("kmeans rows.npy -k 3 --mask mask.npy -o fit.h5")
+    run("members fit.h5 rows.npy")
+    assert pd.read_csv("rows.members.csv")["row"].tolist() == list(range(0, 3000, 3))
+
+
+def test_the_nodes_of_a_graph_are_listed_without_scores(run):
+    cliques = [(a, b) for a in range(10, 30) for b in range(10, a) if a // 10 == b // 10]
+    np.save("edges.npy", [*cliques, (10, 20)])
+    run("pic edges.npy -k 2 --affinity edges -o fit.h5")
+    run("members fit.h5 edges.npy --random 4 -o some.csv")
+    some = pd.read_csv("some.csv")
+    assert list(some) == ["label", "row", "id"] and len(some) == 8
+    assert (some["id"] // 10).groupby(some["label"]).nunique().tolist() == [1, 1]
+
+
 def test_impossible_requests_are_refused(cli, scored):
     for words, cause in {
         "--clusters 7": "no cluster 7",
@@ -92,7 +110,14 @@ def test_impossible_requests_are_refused(cli, scored):
         assert done.returncode == 2 and cause in done.stderr
 
 
-def test_ranks_choose_the_same_members(run, scored, mpirun, tmp_path):
+def test_ranks_write_the_same_result_and_choose_the_same_members(run, scored, mpirun, tmp_path):
+    run("predict fit.h5 a.parquet b.parquet -o one.h5")
+    words = "predict", "fit.h5", "a.parquet", "b.parquet", "-o", "two.h5"
+    assert mpirun(2, "-m", "hpcluster", *words, cwd=tmp_path).returncode == 0
+    with h5py.File("one.h5") as one, h5py.File("two.h5") as two:
+        for group in "checksums", "measures":
+            assert all(np.array_equal(it, two[group][name]) for name, it in one[group].items())
+        assert two["ids"].asstr()[:].tolist() == [f"é{it}" for it in range(3000)]
     for words in "--nearest 40", "--clusters 2":
         command = f"members fit.h5 a.parquet b.parquet {words} --overwrite -o"
         run(f"{command} one.parquet")

@@ -133,7 +133,15 @@ def test_rows_without_a_class_are_left_out_and_counted(cli, labels):
     table[known].to_csv("some.csv", index=False)
     table.loc[~known, ["species", "code"]] = None
     table.to_csv("gaps.csv", index=False)
-    for words in "some.csv --labels species", "gaps.csv --labels species", "gaps.csv --labels code":
+    table[::-1].to_csv("turned.csv", index=False)
+    table[["id", "species"]].fillna("NA").to_csv("marked.csv", index=False)
+    for words in (
+        "some.csv --labels species",
+        "gaps.csv --labels species",
+        "gaps.csv --labels code",
+        "turned.csv --labels code",
+        "marked.csv --labels species --na-values NA",
+    ):
         facts = facts_of(cli, words)
         check(facts, labels[known], (TRUTH if "code" in words else SPECIES)[known])
         assert facts["n_left_out"] == 134

@@ -108,7 +108,7 @@ def test_a_large_run_under_slurm(follow, with_slurm):
 def test_the_readme_and_the_reference_pages(follow):
     follow(examples("docs/generate.md", "sh"))
     follow(["hpcluster kmeans points.h5 -k 32\n"])
-    for page in "report", "predict", "export":
+    for page in "report", "predict", "export", "members", "compare":
         follow(examples(f"docs/{page}.md", "sh")[:1])
     exec(examples("docs/results.md", "python")[0], {})
     own_files = examples("README.md", "sh")[2]

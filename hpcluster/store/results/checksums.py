@@ -18,6 +18,7 @@ from hpcluster.store.results.values import to_json
 
 MANIFEST = "checksums"  # the root attribute with all the checksums, and the group of the runs'
 RUN_ROWS = 1 << 14  # a per-row dataset has a checksum for each run of this many rows
+_PIECE_BYTES = 1 << 22
 _ONES = 0xFFFFFFFF
 
 
@@ -28,8 +29,15 @@ def crc_of(stored: np.ndarray, start: int = 0) -> int:
     return zlib.crc32(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data, start)
 
 
-def checksum_of_dataset(stored: np.ndarray) -> int:
-    return crc_of(stored, zlib.crc32(f"{stored.dtype.str} {stored.shape}".encode()))
+def checksum_of_dataset(stored: np.ndarray | h5py.Dataset) -> int:
+    """Of its type, shape and values. A large matrix is read in pieces."""
+    crc = zlib.crc32(f"{stored.dtype.str} {stored.shape}".encode())
+    if stored.dtype.kind == "O" or stored.nbytes <= _PIECE_BYTES:
+        return crc_of(stored[...], crc)
+    step = max(1, len(stored) * _PIECE_BYTES // stored.nbytes)
+    for start in range(0, len(stored), step):
+        crc = crc_of(stored[start : start + step], crc)
+    return crc
 
 
 def checksum_of_attribute(value: Any) -> int:
@@ -79,7 +87,7 @@ def seal(file: h5py.File, runs: dict[str, np.ndarray]) -> None:
         for name, value in item.attrs.items():
             manifest[f"{path}@{name}"] = checksum_of_attribute(value)
         if isinstance(item, h5py.Dataset) and path not in runs:
-            manifest[path] = checksum_of_dataset(item[...])
+            manifest[path] = checksum_of_dataset(item)
 
     add("", file)
     file.visititems(add)

@@ -46,18 +46,18 @@ class ResultFile:
         self._per_row: dict[str, tuple[h5py.Dataset, np.ndarray | None]] = {}
         if not {"format_version", "algorithm"} <= set(file.attrs):
             raise InputError(f"{name} is no hpcluster result; name what -o wrote")
-        self.version = int(file.attrs["format_version"])
+        self.version = int(_attribute(file, "format_version"))
         if self.version > layout.FORMAT_VERSION:
             raise InputError(
                 f"{name} has format version {self.version}, and this hpcluster reads up to "
                 f"{layout.FORMAT_VERSION}; upgrade hpcluster"
             )
         if self.version > 1 and MANIFEST in file.attrs:
-            self._manifest = dict(json.loads(file.attrs[MANIFEST]))
+            self._manifest = dict(json.loads(_attribute(file, MANIFEST)))
 
     def attribute(self, name: str, group: str = "") -> Any:
         with _refusing(self.name):
-            value = self._file[group or "/"].attrs[name]
+            value = _attribute(self._file[group or "/"], name)
             self._verify(f"{group}@{name}", checksums.checksum_of_attribute(value))
             return value.item() if isinstance(value, np.generic) else value
 
@@ -217,7 +217,7 @@ class ResultFile:
         if path not in self._file:
             raise ValueError(f"/{path} is missing")
         dataset = self._file[path]
-        plain = dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype)
+        plain = _is_plain(dataset.dtype)
         most = self._n_bytes * (_MOST_COMPRESSION if dataset.chunks else 1)
         if not plain or dataset.nbytes > most or dataset.is_virtual or dataset.external:
             raise ValueError(f"/{path} has an impossible type or size")
@@ -281,6 +281,17 @@ def result_to_bytes(result: Result) -> bytes:
 def result_from_bytes(content: bytes) -> Result:
     with _opened(CheckedBytes(content), _PICKLE) as file:
         return file.result()
+
+
+def _is_plain(dtype: np.dtype) -> bool:
+    """Numbers or text. Damage can make any other type, and HDF5 crashes on reading some."""
+    return dtype.kind in "biuf" or h5py.check_string_dtype(dtype) is not None
+
+
+def _attribute(owner: h5py.Group, name: str) -> Any:
+    if not _is_plain(owner.attrs.get_id(name).dtype):
+        raise ValueError(f"the attribute {name} has an impossible type")
+    return owner.attrs[name]
 
 
 @contextmanager

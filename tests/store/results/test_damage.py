@@ -118,6 +118,14 @@ def test_version_1_is_refused_where_its_parts_disagree(tmp_path, name, value):
         read_result(path)
 
 
+def test_a_type_that_would_crash_the_library_is_refused(tmp_path):
+    content = bytearray((OLD / "scaled.h5").read_bytes())
+    content[content.index(b"algorithm\0") + 17] ^= 2  # neither a text nor a sequence
+    (tmp_path / "damaged.h5").write_bytes(content)
+    with pytest.raises(InputError, match="algorithm has an impossible type"):
+        read_result(tmp_path / "damaged.h5")
+
+
 def test_a_damaged_pickle_is_refused():
     model = hpcluster.KMeans(3, random_state=0).fit(blobs(100, 2, 3)[0])
     center = model.cluster_centers_[0].tobytes()

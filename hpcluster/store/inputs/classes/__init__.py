@@ -24,6 +24,7 @@ __all__ = ["Classes", "Read", "classes_of", "open_classes"]
 OpenInput = Callable[[InputOptions], AbstractContextManager[Source]]  # collective
 _FLAT = ("none",)  # as the feature axis, it makes each value a row
 _EXPORTED_NAME = "label"
+_EXACT_BELOW = 2.0**53  # larger whole numbers may be rounded to the same float64
 
 
 def classes_of(file: ResultFile, monitor: Monitor) -> Classes:
@@ -57,7 +58,15 @@ def open_classes(
         if group.total(found is None):
             found = _from_input(paths, name, options, open_input, group, with_ids, closing)
         assert found
-        yield found
+        yield replace(found, read=partial(_without, options.na_values, found.read))
+
+
+def _without(markers: tuple[str, ...], read: Read, start: int, stop: int) -> np.ndarray:
+    """The classes, with a text that marks a missing one made empty."""
+    classes = read(start, stop)
+    if markers and classes.dtype.kind == "O":
+        return np.where(np.isin(classes, markers), "", classes)
+    return classes
 
 
 def _from_input(
@@ -105,12 +114,16 @@ def _from_input(
             )
         about_datasets = failures and "--dataset does not apply" not in str(failures[0])
         cause = failures[0 if about_datasets else -1] if failures else "it has several columns"
-        raise InputError(f"--labels {wanted}: {str(cause).removeprefix('--columns: ')}")
+        text = str(cause).removeprefix("--columns: ").replace("with --dataset", "of these")
+        raise InputError(f"--labels {wanted}: {text}")
 
 
 def _in_numbers(source: Source, title: str) -> Classes:
     def read(start: int, stop: int) -> np.ndarray:
-        return densify(source.read(start, stop))[:, 0]
+        values = densify(source.read(start, stop))[:, 0]
+        if (np.abs(values) >= _EXACT_BELOW).any():
+            raise InputError(f"{title} has numbers too long to tell apart; store them as text")
+        return values
 
     return Classes(title, source.n_samples, read, _ids_of(source), 24, _shape_of(source.about))
 

@@ -81,9 +81,7 @@ def in_table(paths: list[Path], name: str, options: InputOptions) -> Classes | N
             csv.ParseOptions(
                 delimiter=options.delimiter or _DELIMITERS[ending], newlines_in_values=True
             ),
-            convert_options=csv.ConvertOptions(
-                column_types=dict.fromkeys(as_text, arrow.string()), strings_can_be_null=True
-            ),
+            convert_options=csv.ConvertOptions(column_types=dict.fromkeys(as_text, arrow.string())),
             read_options=csv.ReadOptions(encoding=options.encoding or "utf8"),
         )
         return dataset.dataset(paths, format=text)
