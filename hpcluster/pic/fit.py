@@ -18,12 +18,15 @@ from hpcluster.metrics import METRICS
 from hpcluster.model import Model, Shortfall
 from hpcluster.pic import graph
 from hpcluster.pic.labeling import PicModel
-from hpcluster.pic.landmarks import Landmarks, link_landmarks, place_landmarks
+from hpcluster.pic.landmarks import Landmarks, landmarks_at, place_landmarks
+from hpcluster.pic.links import link_landmarks, of_strays
 from hpcluster.pic.options import PicOptions
 from hpcluster.pic.power import slow_modes
 from hpcluster.pic.votes import find_votes
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr
+
+_CSR_ARRAYS = "data", "indices", "indptr"
 
 
 def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -> Model:
@@ -89,10 +92,17 @@ def _landmark_graph(
     placed = monitor.step(
         "pic/landmarks", lambda: place_landmarks(shard, options, monitor)._asdict()
     )
-    marks = Landmarks(**placed)
-    monitor.listener.note(f"placed {len(marks.points):,} landmarks")
+    monitor.listener.note(f"placed {len(placed['points']):,} landmarks")
 
     def link() -> State:
-        return dict(zip(Csr._fields[:3], link_landmarks(shard, marks, key), strict=False))
+        marks = Landmarks(**placed)
+        links = link_landmarks(shard, marks, key)
+        if (strays := of_strays(links, shard.survey.n_weighted, options.n_clusters)).any():
+            marks = landmarks_at(marks.points[~strays], shard, monitor)
+            links = link_landmarks(shard, marks, key)
+        return marks._asdict() | {name: getattr(links, name) for name in _CSR_ARRAYS}
 
-    return marks, Csr(**monitor.step("pic/links", link), shape=(len(marks.points),) * 2)
+    linked = placed | monitor.step("pic/links", link)
+    marks = Landmarks(*(linked[name] for name in Landmarks._fields))
+    data, indices, indptr = (linked[name] for name in _CSR_ARRAYS)
+    return marks, Csr(data, indices, indptr, (len(marks.points),) * 2)

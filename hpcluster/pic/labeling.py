@@ -11,7 +11,8 @@ from hpcluster.core.errors import InputError
 from hpcluster.kmeans.nearest import Costs
 from hpcluster.kmeans.search.choice import make_search
 from hpcluster.metrics import Metric
-from hpcluster.pic.landmarks import TIES, Landmarks, tie_rows
+from hpcluster.pic.landmarks import TIES, Landmarks
+from hpcluster.pic.links import tie_rows
 from hpcluster.pic.votes import SketchedVotes, Votes
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard

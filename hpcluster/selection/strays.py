@@ -89,7 +89,8 @@ class Strays(NamedTuple):
         model = fit_kmeans(shard, given, monitor, "strays/free")
         note = f"{self.describe()}, and had no part in the choice of k"
         if len(own):
-            note += f"; the last {plural(len(own), 'cluster')} of the {len(start)} hold such rows"
+            last = "cluster holds" if len(own) == 1 else f"{len(own)} clusters hold"
+            note += f"; the last {last} such rows"
         near = np.flatnonzero(Costs(self.middle).own(centers) <= self.limit)
         if _are_dragged(centers[near], model.centers[near]):
             fixed = dataclasses.replace(given, max_iter=0)

@@ -56,6 +56,23 @@ def test_public_shapes(shared_data, name):
     assert adjusted_rand_score(truth, labels) >= 0.95
 
 
+@pytest.mark.parametrize("n, d, spread", [(500, 4, 8), (3000, 4, 8), (3000, 16, 1.5)])
+def test_a_row_at_the_edge_of_a_cluster_takes_no_cluster_for_itself(n, d, spread):
+    for seed in range(4):
+        rng, truth = np.random.default_rng(seed), np.arange(n) % 5
+        rows = rng.normal(0, spread, (5, d))[truth] + rng.normal(size=(n, d))
+        assert adjusted_rand_score(truth, PowerIterationClustering(5).fit_predict(rows)) > 0.95
+
+
+@pytest.mark.parametrize("n, n_strays", [(500, 1), (3000, 20), (20_000, 40)])
+def test_strays_take_no_cluster_from_clusters_that_touch(n, n_strays):
+    rng, truth = np.random.default_rng(1), np.arange(n) % 5
+    rows = rng.normal(0, 8, (5, 4))[truth] + rng.normal(size=(n, 4))
+    rows[np.arange(n_strays), rng.integers(4, size=n_strays)] = 9999
+    labels = PowerIterationClustering(5).fit_predict(rows)
+    assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.98
+
+
 def test_sparse_points():
     rows, truth = topics(2000, 3000, 4)
     labels = PowerIterationClustering(4, metric="cosine").fit_predict(rows)
