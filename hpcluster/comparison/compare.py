@@ -19,7 +19,7 @@ from hpcluster.store.outputs.export import rows_at_once
 from hpcluster.store.results import ResultFile
 
 N_DISAGREEMENTS = 20
-_CELL_BYTES = 200  # with the copies that merging and matching make
+_CELL_BYTES = 280  # with the copies that merging and matching make
 _LEAST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22  # merging more would keep a signal waiting
 
 
@@ -53,7 +53,7 @@ def compare(
                 a, b = a[kept], b[kept]
             yield a, b
 
-    cell_sizes, n_cells = Sizes(), 0
+    cell_sizes, n_cells, in_majority = Sizes(), 0, 0
     rows = columns = largest = Cells.empty()  # the first two have a code for a key
     n_codes = result.n_clusters + 1
     for cells in count_cells(
@@ -61,6 +61,8 @@ def compare(
     ):
         cell_sizes += sizes_of(cells.counts)
         n_cells += len(cells.keys)
+        row_starts = np.flatnonzero(np.diff(cells.a, prepend=-1))
+        in_majority += int(np.maximum.reduceat(cells.counts, row_starts).sum())
         rows = Cells.merged(rows, Cells(cells.a, cells.counts))
         columns = Cells.merged(columns, Cells(cells.b, cells.counts))
         coder.check_count(len(columns.keys))
@@ -82,7 +84,9 @@ def compare(
     facts |= {"n_samples": n_compared, "n_left_out": n_rows - n_compared}
     facts |= {"n_clusters_a": len(rows.keys), "n_clusters_b": len(columns.keys)}
     facts |= group.on_root(lambda: _matched(largest, n_compared, describe, monitor), patient=True)
+    facts["purity"] = in_majority / n_compared  # which no matching can exceed
     facts["matching_is_best"] &= n_cells == len(largest.keys)
+    facts["matching_is_best"] |= facts["accuracy"] == facts["purity"]
     return facts
 
 

@@ -52,6 +52,7 @@ def check(facts, a, b):
     table = metrics.cluster.contingency_matrix(a, b)
     most = table[linear_sum_assignment(table, maximize=True)].sum()
     assert facts["accuracy"] == most / len(a) or not facts["matching_is_best"]
+    assert facts["purity"] == table.max(axis=1).sum() / len(a)
     for side in "ab":
         assert len({pair[side] for pair in facts["matching"]}) == len(facts["matching"])
     for pair in facts["matching"][:5] + facts["disagreements"][:5]:
@@ -78,7 +79,7 @@ def test_a_table_too_large_for_the_memory_is_counted_in_passes(monkeypatch, rank
     monkeypatch.setattr(comparing, "_LEAST_CELLS", 500)
     divided = compared(a, b, ranks())
     check(divided, a, b)
-    assert not divided["matching_is_best"]
+    assert divided["matching_is_best"] and divided["accuracy"] == divided["purity"]
     assert all(divided[name] == whole[name] for name in SCORES)
 
 

@@ -157,9 +157,9 @@ WRITES = {
     ),
     "state": ("hpcluster.shard.memory.block_cache.BlockCache._place", []),
     "checkpoint": ("hpcluster.cli.resuming.write_checkpoint", []),
-    "result": ("hpcluster.store.outputs.result_writer.put_result", []),
+    "result": ("hpcluster.store.results.layout.put_result", []),
     "times": ("hpcluster.store.outputs.result_writer.seconds_by_rank", []),
-    "table": ("hpcluster.store.outputs.result_writer.export_labels", ["-o", "r.csv"]),
+    "table": ("hpcluster.store.outputs.result_writer.export_result", ["-o", "r.csv"]),
     "labels": ("hpcluster.store.outputs.slabs._Writer.write", []),
 }
 
