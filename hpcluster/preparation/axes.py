@@ -132,6 +132,6 @@ def _new_directions(
 
 
 def _signed(variances: np.ndarray, vectors: np.ndarray) -> Axes:
-    largest = vectors[np.arange(len(vectors)), np.abs(vectors).argmax(axis=1)]
-    axes = np.ascontiguousarray(vectors.T * np.where(largest < 0, -1.0, 1.0))
+    flipped = vectors.max(axis=1, initial=0) < -vectors.min(axis=1, initial=0)
+    axes = np.ascontiguousarray(vectors.T * np.where(flipped, -1.0, 1.0))
     return Axes(np.maximum(variances, 0), axes)

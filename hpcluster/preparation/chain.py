@@ -55,10 +55,12 @@ class Preparation(NamedTuple):
             _refuse_damage("column weights")
         for number, step in enumerate(_steps(options, given, dtype, weights)):
             learnt = {name: saved.get(f"steps/{number}/{name}") for name in step.shapes()}
-            if result.scaling is not None:
+            if result.scaling is not None and isinstance(step, Scale):
                 learnt = dict(zip(Scaling._fields, result.scaling, strict=True))
             steps.append(step if step.learnt else _with_checked(step, learnt))
         preparation = cls(options, unit_length, tuple(steps))
+        if (result.scaling is None) != (preparation.scaling is None):
+            _refuse_damage("scaling")
         if preparation.outline(source).n_features != result.model.centers.shape[1]:
             _refuse_damage("centres")
         return preparation

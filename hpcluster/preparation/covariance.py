@@ -26,12 +26,16 @@ _SPARSE_VALUES = 1 << 17  # in the products of a batch of sparse rows
 _LEAST_SPARSE_ROWS = 256
 
 
+def dense_batch_rows(width: int) -> int:
+    return max(_DENSE_VALUES // width, _LEAST_DENSE_ROWS)
+
+
 def batches(rows: Rows, width: int) -> Iterator[tuple[slice, Rows]]:
     """Parts of the rows that suit a product with `width` columns."""
     if isinstance(rows, Csr):
         size = max(_SPARSE_VALUES // width, _LEAST_SPARSE_ROWS)
     else:
-        size = max(_DENSE_VALUES // max(rows.shape[1], width), _LEAST_DENSE_ROWS)
+        size = dense_batch_rows(max(rows.shape[1], width))
     for start in range(0, rows.shape[0], size):
         yield slice(start, start + size), span_of(rows, start, start + size)
 
@@ -92,9 +96,13 @@ class Covariance:
         found *= reach
         return found
 
+    def squared_extents(self, axes: np.ndarray) -> np.ndarray:
+        """For each axis, about the square of how far the columns that it lies in extend."""
+        return product(np.square(self._units)[None], np.square(axes))[0]
+
     def resolution(self, axes: np.ndarray) -> np.ndarray:
-        """For each axis, the least variance that is not merely the rounding of the sums."""
-        return product(np.square(self._units)[None], np.square(axes))[0] * 2.0**-self._bits
+        """For each axis, the most that the rounding of the sums adds to its variance."""
+        return self.squared_extents(axes) * 2.0**-self._bits
 
     def _centred(self, rows: Any, weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
         centred = rows - self.means

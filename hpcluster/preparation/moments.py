@@ -51,9 +51,15 @@ class Bounds(NamedTuple):
 
 def bounds_of(rows: Passes) -> Bounds:
     """Collective."""
+    survey = rows.survey
+    if rows.sparse or survey.n_weighted < survey.n_rows:
+        return measure_bounds(rows)
+    return Bounds(survey.low, survey.high, np.ones(rows.n_features, bool))
+
+
+def measure_bounds(rows: Passes) -> Bounds:
+    """Collective. By a pass over the rows."""
     survey, d = rows.survey, rows.n_features
-    if not rows.sparse and survey.n_weighted == survey.n_rows:
-        return Bounds(survey.low, survey.high, np.ones(d, bool))
     parts = rows.fold(
         lambda: (np.full((d, 2), -np.inf), np.zeros(d, np.int64)),
         lambda block, part: kernels.add_bounds(*part, as_entries(block.rows), block.weights),

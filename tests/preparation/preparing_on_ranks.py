@@ -20,6 +20,11 @@ def digest(comm=None, n_threads=1):
         (sparse.csr_array(wide.astype("f4")), None, {"prepare": "normalize:1e4,log1p,pca:4"}),
         (wide.astype("f4"), weights, {"prepare": "pca:3", "scale": "standard"}),
         (sparse.csr_array(narrow.clip(0)), weights, {"scale": "robust"}),
+        (
+            np.where(np.arange(N_ROWS)[:, None] == 7, np.float32(1e9), narrow),
+            None,
+            {"prepare": "pca:3"},
+        ),
         (narrow, weights, {"prepare": "angle:360@1,arcsinh:5@0+2,pca:3", "column_weights": shares}),
     ]
     rank, size = (comm.rank, comm.size) if comm else (0, 1)

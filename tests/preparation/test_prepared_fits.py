@@ -182,6 +182,14 @@ def test_the_same_bits_on_any_ranks_and_threads(mpirun, alone):
     assert done.stdout.split() == [alone] == [digest(n_threads=3)], done.stderr
 
 
+def test_ranks_that_divide_the_centres_of_a_masked_file(cli, mpirun, cells):
+    np.save("mask.npy", np.arange(700) % 9)
+    options = *CELLS, "--scale", "robust", "--mask", "mask.npy"
+    run(cli, *options, "-o", "alone.h5")
+    done = mpirun(2, "-m", "hpcluster", *options, "--split", "centers", "-o", "r.h5")
+    assert done.returncode == 0 and bits("r.h5") == bits("alone.h5"), done.stderr
+
+
 def test_the_same_bits_with_other_vectors(launch, alone):
     from hpcluster.kernels.base.simd import LANES
 

@@ -94,6 +94,20 @@ def test_components_of_many_columns_hold_the_exact_variance(kind):
     assert (found.var(axis=0, ddof=1) / exact.explained_variance_).min() > 0.99
 
 
+@pytest.mark.parametrize("kind, d", [("dense", 9), ("sparse", 9), ("dense", 1100)])
+@pytest.mark.parametrize("n_columns", [1, 9])
+def test_a_stray_takes_one_component_and_spoils_no_other(kind, d, n_columns):
+    rows, direction = counts(200, d), (np.arange(d) < n_columns) / np.sqrt(n_columns)
+    exact = PCA(2).fit_transform(rows[1:] - np.outer(rows[1:] @ direction, direction))
+    rows[0, :n_columns] = 9999999999
+    assert np.allclose(prepared(rows, kind, prepare="pca:3")[1:, 1:], exact, 0, 0.01)
+
+
+@pytest.mark.parametrize("rows", [np.ones((9, 3)), np.ones((1, 3)), np.ones((9, 1100))])
+def test_rows_that_do_not_vary_have_components_of_zero(rows):
+    assert not prepared(rows, prepare="pca:2", scale="robust").any()
+
+
 def test_components_beyond_the_rank_stay_zero_when_scaled():
     rows = np.random.default_rng(0).standard_normal((200, 2)) @ [[1, 2, 3, 4], [0, 1, 0, 5]]
     found = prepared(rows, prepare="pca:4", scale="standard")

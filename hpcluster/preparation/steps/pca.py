@@ -10,16 +10,20 @@ from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.core.wording import plural
 from hpcluster.kernels.preparation.products import add_sparse_product
-from hpcluster.preparation.algebra import Pause, padded, product, repeated
+from hpcluster.preparation.algebra import orthonormal, padded, product, repeated
 from hpcluster.preparation.axes import Axes, AxisSearch, block_width, principal_axes, search_bytes
 from hpcluster.preparation.covariance import Covariance, batches
 from hpcluster.preparation.moments import Passes
+from hpcluster.preparation.remainder import Remainder
 from hpcluster.preparation.steps.base import Arrays, Columns, Step
 from hpcluster.source import Csr, Rows
 
 _MOST_EXACT_COLUMNS = 1024  # beyond this, forming and solving the covariance is the slower way
 _LEAST_BLOCKS = 4  # that the columns must fill, for a search to be worth its passes
 _COVARIANCE_COPIES = 6
+_NULL_VARIANCE = 2.0**-84  # of an axis's squared extent; the axes' own rounding leaves less
+_SOUND_SHARE = 2.0**-20  # of the greatest variance, whose rounding then is too small to matter
+_SOUND_MARGIN = 2.0**8  # over the resolution
 
 
 class Pca(Step):
@@ -60,21 +64,33 @@ class Pca(Step):
         return search_bytes(d, self.count) + 8 * d * block_width(self.count) * n_threads
 
     def learn(self, rows: Passes, monitor: Monitor, key: str) -> Arrays:
-        covariance, count = Covariance(rows, self.chosen()), self.count
-        variances, axes = np.zeros(count), np.zeros((self.before.width, count))
-        if self._is_exact:
-            used = covariance.used
-            matrix = covariance.whole()[np.ix_(used, used)]
-            with rows.group.together():
-                found = principal_axes(matrix, count, monitor.journal.check)
-            axes[used, : len(found.variances)] = found.axes
-        else:
-            found = self._search(covariance, rows.group, monitor, key)
-            axes[:, : len(found.variances)] = found.axes
-        variances[: len(found.variances)] = found.variances
-        # A component that is only rounding would pass for a real one, once it is scaled.
-        real = variances > covariance.resolution(axes)
-        return {"mean": covariance.means, "axes": axes * real, "variances": variances * real}
+        """Where the sums round the lesser axes away, as beside a stray, those are found again
+        among the rows less their parts along the greater ones.
+        """
+        chosen, count, d = self.chosen(), self.count, self.before.width
+        covariance = whole = Covariance(rows, chosen)
+        variances, axes, n_found = np.zeros(count), np.zeros((d, count)), 0
+        can_repeat = self._is_exact or not rows.sparse
+        while True:
+            found = self._find(covariance, count - n_found, rows.group, monitor, f"{key}/{n_found}")
+            # A component that is only rounding would pass for a real one, once it is scaled.
+            real = found.variances > _NULL_VARIANCE * whole.squared_extents(found.axes)
+            sound = found.variances >= _SOUND_SHARE * found.variances.max(initial=0)
+            if self._is_exact or not can_repeat:
+                sound |= found.variances > _SOUND_MARGIN * covariance.resolution(found.axes)
+            n_new = int(np.cumprod(real & sound).sum())
+            variances[n_found : n_found + n_new] = found.variances[:n_new]
+            axes[:, n_found : n_found + n_new] = found.axes[:, :n_new]
+            if n_found and n_new:  # a stray would show the least overlap with the earlier axes
+                with rows.group.together():
+                    vectors = orthonormal(
+                        axes.T[: n_found + n_new].copy(), 0, monitor.journal.check
+                    )
+                axes[:, : len(vectors)] = vectors.T
+            n_found += n_new
+            if not (n_new and can_repeat and n_found < min(count, whole.used.sum())):
+                return {"mean": whole.means, "axes": axes, "variances": variances}
+            covariance = Covariance(Remainder(rows, whole.means, axes[:, :n_found]), whole.used)
 
     def apply(self, rows: Rows) -> Rows:
         mean, axes, width = self._mapping
@@ -107,12 +123,21 @@ class Pca(Step):
         mean, axes, _ = self._mapping
         return -product(mean[None], axes)
 
-    def _search(self, covariance: Covariance, group: Group, monitor: Monitor, key: str) -> Axes:
-        """Collective. Each product is a pass over the rows, after which a job can resume."""
-        pause: Pause = monitor.journal.check
+    def _find(
+        self, covariance: Covariance, count: int, group: Group, monitor: Monitor, key: str
+    ) -> Axes:
+        """Collective. Up to `count` axes. A search can resume after each pass over the rows."""
+        pause, used = monitor.journal.check, covariance.used
+        if self._is_exact:
+            matrix = covariance.whole()[np.ix_(used, used)]
+            with group.together():
+                variances, among_used = principal_axes(matrix, count, pause)
+            axes = np.zeros((len(used), len(variances)))
+            axes[used] = among_used
+            return Axes(variances, axes)
         state = monitor.recall(key)
         with group.together():
-            search = AxisSearch(**state) if state else AxisSearch.start(covariance.used, self.count)
+            search = AxisSearch(**state) if state else AxisSearch.start(used, count)
         while len(search.block):
             products = covariance.times(search.block.T)
             with group.together():
