@@ -71,9 +71,10 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
 
         name = source.about.name
         possible_parts(options.split, group.size)
-        if source.sparse and options.search == "grid":
+        if source.sparse and options.search in ("grid", "axes"):
             raise InputError(
-                f"search='grid' needs dense rows, and {name} is sparse; choose auto, full or bounds"
+                f"search={options.search!r} needs dense rows, and {name} is sparse; "
+                "choose auto, full or bounds"
             )
         if options.counts and not isinstance(options.init, str):
             raise InputError("given centres fix the number of clusters; give one n_clusters")

@@ -20,7 +20,7 @@ from hpcluster.cli.job import Job
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import SHARED_BYTES, Journal, State
 from hpcluster.core.wording import printable
-from hpcluster.options.fields import Options
+from hpcluster.options.fields import Options, declarations
 from hpcluster.source import Source
 from hpcluster.store.checkpoint import AFRESH, Checkpoint, read_checkpoint, write_checkpoint
 from hpcluster.store.inputs.fingerprint import fingerprint, fingerprints
@@ -47,6 +47,19 @@ def _former(source: Source, files: tuple[str, ...]) -> dict:
     """The fingerprints of the same input in a checkpoint of release 0.1.0."""
     of_files = [fingerprints([Path(file)], None)[1] for file in files]
     return {"data": source.about.former_fingerprint or source.about.fingerprint, "files": of_files}
+
+
+def _renewed_defaults(theirs: dict, ours: dict, choices: Sequence[Options]) -> dict:
+    """The options that release 0.1.0 recorded at its default, and that are left out now too."""
+    return {
+        name: ours[name]
+        for options in choices
+        for name, declared in declarations(type(options)).items()
+        if theirs.get("version") == "0.1.0"
+        and declared.former_default is not None
+        and (theirs.get(name), ours[name])
+        == (declared.former_default, getattr(type(options), name))
+    }
 
 
 class Checkpoints(Journal):
@@ -139,6 +152,7 @@ class Checkpoints(Journal):
         defaults = {name: getattr(type(it), name) for it in choices for name in it.decisive()}
         theirs = json.loads(json.dumps(defaults)) | theirs
         theirs |= {name: identity[name] for name in former if former[name] == theirs.get(name)}
+        theirs |= _renewed_defaults(theirs, identity, choices)
         names = [name for name in identity if identity[name] != theirs.get(name)]
         if not names:
             return states

@@ -36,6 +36,22 @@ class TileCycles(NamedTuple):
     grid_per_center: float = 150  # for the whole block, and not for each tile
 
 
+class SketchCycles(NamedTuple):
+    """Processor cycles for one row in the search by principal axes."""
+
+    pack_per_column: float = 1.1  # rounding the row to 16 bits, and its sketch
+    per_word: float = 1 / 31  # a product of two words, among many
+    per_center: float = 0.15  # comparing a product with its bound
+    meet: float = 12  # a centre in all columns
+    meet_per_column: float = 1 / 14
+    row: float = 250
+    row_per_column: float = 0.45  # fetching it
+
+
+# What an iteration spends where a team of ranks shares rows and divides the centres: on a value
+# of a row, and on the row itself. The unit is what each rank spends on a value of a whole centre.
+SHARED_DENSE_VALUE, SHARED_SPARSE_VALUE, SHARED_ROW = 0.18, 1.0, 8.0
+
 # Moving a row to another rank means reading it there, packing it and sorting it. All of that takes
 # as long as this many readings.
 MOVED_ROW_READINGS = 3

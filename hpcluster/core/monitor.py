@@ -44,6 +44,11 @@ class _ProgressOnly(Listener):
 class Journal:
     """Keeps replicated state so that a job can resume. This one forgets everything."""
 
+    @property
+    def remembers(self) -> bool:
+        """If not, a state that is costly to assemble is not wanted."""
+        return type(self).keep is not Journal.keep
+
     def recall(self, key: str) -> State | None:
         """What an earlier run last kept under `key`. Replicated."""
         return None

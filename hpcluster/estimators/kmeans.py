@@ -42,8 +42,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         random_state), and under `comm` sees only the rows of rank 0.
     n_init : int or "auto"
         Starts, of which the best is kept. "auto" is 10 for "random" or a callable, otherwise 1.
-    max_iter, tol, verbose, random_state
-        As in scikit-learn. `tol=0` runs until no label changes.
+    max_iter, verbose, random_state
+        As in scikit-learn.
+    tol : float, optional
+        As in scikit-learn; `tol=0` runs until no label changes. By default the fit stops when more
+        work no longer pays, which stray values cannot bring about.
+    effort : {"normal", "quick"}
+        How hard the default fit works. The labels are exact either way.
     copy_x, algorithm
         Accepted for scikit-learn's sake. X is never changed, and `search` does the pruning.
     metric : {"euclidean", "cosine", "manhattan", "msd"}
@@ -58,7 +63,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         A weight on each column's squared difference.
     missing : {"error", "skip"}
         Refuse a NaN or infinite value, or label its row -1.
-    search : {"auto", "full", "bounds", "grid"}
+    search : {"auto", "full", "bounds", "grid", "axes"}
         How the nearest centre is found. It never changes the answer.
     split : {"auto", "rows", "centers"} or "RxC"
         What the ranks of `comm` divide. It never changes the answer.
@@ -96,12 +101,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         init: str | ArrayLike | Callable[..., ArrayLike] = "parallel",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float | None = None,
         verbose: int = 0,
         random_state: Seed = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        effort: str = "normal",
         theta: float = 0.0,
         prepare: str | None = None,
         scale: str = "none",
@@ -117,6 +123,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.metric, self.scale, self.missing, self.search = metric, scale, missing, search
         self.prepare, self.column_weights = prepare, column_weights
+        self.effort = effort
         self.theta, self.split, self.n_threads, self.comm = theta, split, n_threads, comm
 
     def _options(self) -> dict[str, Any]:

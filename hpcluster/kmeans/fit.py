@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor, State
+from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.lloyd import Lloyd
 from hpcluster.kmeans.nearest import nearest_labeler
 from hpcluster.kmeans.options import KMeansOptions
-from hpcluster.kmeans.seeding.start import seed_centers
+from hpcluster.kmeans.seeding.start import seed_start
 from hpcluster.kmeans.split.choice import open_split
+from hpcluster.kmeans.split.labelling import LabellingSplit
+from hpcluster.kmeans.split.rows import RowSplit
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model, Shortfall
 from hpcluster.preparation.preparer import LARGEST_VALUE
@@ -80,10 +84,14 @@ def _run_start(
     if saved is None:
         with monitor.phase("seeding"):
             step = f"{name}/seeding"
-            saved = monitor.step(
-                step, lambda: {"centers": seed_centers(shard, options, start, monitor, step)}
-            )
+            saved = monitor.step(step, lambda: seed_start(shard, options, start, monitor, step))
     changed, shifts = list(saved.get("changed", ())), list(saved.get("shifts", ()))
+    least_gain, is_settled = saved.get("least_gain"), saved.get("settled", False)
+    opened: Callable[..., RowSplit] = open_split
+    if is_settled and options.split in ("auto", "rows"):
+        opened = LabellingSplit
+    else:
+        shard.drop_state(CLUSTER)
 
     def progress() -> State:
         return {
@@ -96,11 +104,14 @@ def _run_start(
     def keep() -> None:
         both = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
         state = progress() | {key: split.whole(own) for key, own in both.items() if own is not None}
-        monitor.keep(f"{name}/lloyd", state)
+        stop = {"least_gain": least_gain, "tolerance": lloyd.tolerance}
+        monitor.keep(f"{name}/lloyd", state | stop)
 
-    with monitor.phase("iterating"), open_split(shard, options, saved["centers"]) as split:
-        lloyd = Lloyd(split, saved["centers"])
-        if shifts:
+    with monitor.phase("iterating"), opened(shard, options, saved["centers"]) as split:
+        lloyd = Lloyd(split, saved["centers"], least_gain)
+        lloyd.n_iter, lloyd.converged = len(shifts), bool(is_settled)
+        if "labelled_by" in saved:
+            lloyd.tolerance = saved.get("tolerance")
             converged, visited = bool(saved["converged"]), saved["visited"]
             lloyd.resume(saved["labelled_by"], len(shifts), converged, visited)
         del saved

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from hpcluster.kmeans.nearest import Costs
 from hpcluster.kmeans.split.rows import RowSplit
+from hpcluster.kmeans.stopping import least_shift
 from hpcluster.shard.block import Block
 
 # A row this close to its centre, relative to the centre's length, differs by the mean's rounding.
@@ -32,16 +34,20 @@ class Lloyd:
     """Collective throughout. Run `iterate` to its end, and then `finish`.
 
     Iterations are counted, and end, as scikit-learn's do. The `split` makes the passes over the
-    rows, and says which of the centres this rank holds.
+    rows, and says which of the centres this rank holds. With a `least_gain`, they end instead
+    once moving the centres saves no more than that.
     """
 
-    def __init__(self, split: RowSplit, centers: np.ndarray) -> None:
+    def __init__(
+        self, split: RowSplit, centers: np.ndarray, least_gain: float | None = None
+    ) -> None:
+        self._least_gain = least_gain
         self.split, self.options, self.metric = split, split.options, split.metric
         self.centers = split.own(np.ascontiguousarray(centers, np.float64))
         self.labelled_by: np.ndarray | None = None  # the centres that the labels belong to
         self.n_iter, self.converged = 0, False
         self.visited: list[int] = []  # digests of the centres so far, where they could repeat
-        self._tolerance: float | None = None
+        self.tolerance: float | None = None  # of the centres' squared moves, once it is known
 
     @property
     def period(self) -> int:
@@ -62,12 +68,12 @@ class Lloyd:
             n_changed = self._assign(self.centers)
             old, self.centers = self.centers, self.split.next_centers(self.centers)
             repaired = self._fill_empty_clusters(_ROUNDING)
-            shift = float(self.split.whole(squared_moves(old, self.centers)).sum())
+            moves = self.split.whole(squared_moves(old, self.centers))
             self.n_iter += 1
-            self.converged = not repaired and (n_changed == 0 or shift <= self._least_shift())
+            self.converged = not repaired and (n_changed == 0 or self._are_small(moves))
             if self.metric.can_cycle:
                 self.visited.append(self._digest())
-            yield Iteration(self.n_iter, n_changed, shift)
+            yield Iteration(self.n_iter, n_changed, float(moves.sum()))
 
     def finish(self) -> float:
         """Make the labels match the centres, and return the inertia.
@@ -89,14 +95,12 @@ class Lloyd:
         checksums = self.split.whole(np.array([zlib.crc32(center) for center in self.centers]))
         return int.from_bytes(hashlib.blake2b(checksums.data, digest_size=7).digest())
 
-    def _least_shift(self) -> float:
-        """`tol` times the mean variance of the columns."""
-        if self._tolerance is None and self.options.tol:
-            means = self.split.means
-            mean = means.overall_mean()
-            scatter = Costs(mean).total(self.split.shard, labelled=False)
-            self._tolerance = self.options.tol * scatter / means.total_weight() / mean.size
-        return self._tolerance or 0.0
+    def _are_small(self, moves: np.ndarray) -> bool:
+        if self._least_gain is not None:
+            return math.fsum(moves * self.split.whole(self.split.means.weights)) <= self._least_gain
+        if self.tolerance is None:
+            self.tolerance = least_shift(self.split, self.centers, self.options.tol)
+        return bool(moves.sum() <= self.tolerance)
 
     def _fill_empty_clusters(self, rounding: float) -> bool:
         """Move each centre that has no rows onto a row that is far from its own centre."""

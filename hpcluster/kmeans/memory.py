@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from hpcluster.core.errors import InputError
+from hpcluster.kmeans.levels.owners import MOST_ROUND_BYTES
+from hpcluster.kmeans.levels.sizes import grows_by_levels, rows_to_thin_to
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.split.names import possible_parts
 from hpcluster.shard.memory.limits import MB, PROCESS_BYTES, size_text
@@ -12,6 +14,8 @@ from hpcluster.source import Source
 _STATE_BYTES_PER_ROW = 12  # seeding keeps a cost and an owner; Lloyd a label and bounds
 _LABELLING_BYTES_PER_ROW = 12  # a label and a score
 _ROWS_PER_CLUSTER = 128  # the search sorts a block's rows by cluster, and wants runs of each
+_LEVEL_BYTES_PER_ROW = 100  # beside its rounded values: its cluster, probes and offers
+_BLOCK_WORK = 1e12  # products of a block with all centres; they take seconds, deaf to signals
 _SMALL_MODEL = 1 << 22  # values in all centres; no machine is too small for these
 _SEARCH_BYTES_PER_VALUE = 12  # a centre, and its narrow copy
 
@@ -19,10 +23,13 @@ _SEARCH_BYTES_PER_VALUE = 12  # a centre, and its narrow copy
 def fit_needs(options: KMeansOptions, capacity: Capacity) -> Needs:
     """Collective. Refuses a k that cannot fit."""
     source, k = capacity.source, options.n_clusters
-    least = Needs(state_per_row=_STATE_BYTES_PER_ROW, block_rows=_ROWS_PER_CLUSTER * k)
+    block_rows = min(_ROWS_PER_CLUSTER * k, int(_BLOCK_WORK / (k * source.values_per_row)))
+    least = Needs(state_per_row=_STATE_BYTES_PER_ROW, block_rows=block_rows)
     if source.in_memory:  # only the centres could fail to fit
         is_small = k * source.n_features <= _SMALL_MODEL
         return least._replace(model=0 if is_small else _model_bytes(options, capacity))
+    if grows_by_levels(options, source.n_features, source.sparse):
+        return _level_needs(least, k, capacity)._replace(model=_model_bytes(options, capacity))
     model = max(_model_bytes(options, capacity), _summary_bytes(options, capacity))
     return least._replace(model=model, samples=_sample_bytes(k, capacity))
 
@@ -54,6 +61,17 @@ def center_bytes(source: Source, k: int, n_threads: int, n_parts: int = 1) -> in
     # copy, each thread's changes and the message that adds them. A fit ends with whole centres.
     each = (56 + 16 * n_threads * (not source.sparse)) / n_parts + 8 * (n_parts > 1)
     return int(each * k * source.n_features)
+
+
+def _level_needs(least: Needs, k: int, capacity: Capacity) -> Needs:
+    """The rounded rows are per-row state, or else a sample is taken. Some rows are in transit."""
+    source, n_ranks = capacity.source, capacity.group.size
+    n, state = source.n_samples, _LEVEL_BYTES_PER_ROW + source.n_features
+    in_transit = 3 * min(MOST_ROUND_BYTES, n * source.n_features // n_ranks // 8)
+    if count := rows_to_thin_to(n, source.n_features, k):
+        sample = count * (2 * capacity.row_bytes + state) // n_ranks
+        return least._replace(samples=in_transit + min(sample, capacity.budget.n_bytes // 4))
+    return least._replace(samples=in_transit, state_per_row=state)
 
 
 def _sample_bytes(k: int, capacity: Capacity) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcluster.core.errors import InputError
+from hpcluster.kmeans.levels.efforts import EFFORTS
 from hpcluster.kmeans.split.names import check_split
 from hpcluster.metrics import METRICS
 from hpcluster.options.algorithm import AlgorithmOptions
@@ -63,17 +64,23 @@ class KMeansOptions(AlgorithmOptions):
     max_iter: int = option(
         300, "most iterations (default: {default})", metavar="N", parse=int, whole=at_least(0)
     )
-    tol: float = option(
-        1e-4,
+    tol: float | None = option(
+        None,
         "stop once the squared shift of the centres is below this share of the variance; "
-        "0 runs until no label changes (default: {default})",
+        "0 runs until no label changes (default: stop when more work no longer pays)",
         parse=float,
         real=(0, math.inf),
+        former_default=1e-4,
+    )
+    effort: str = option(
+        "normal",
+        "how hard the default fit works; labels are exact either way (default: {default})",
+        choices=EFFORTS,
     )
     search: str = option(
         "auto",
         "how the nearest centre is found; never changes the answer",
-        choices=("auto", "full", "bounds", "grid"),
+        choices=("auto", "full", "bounds", "grid", "axes"),
         changes_answer=False,
     )
     split: str = option(

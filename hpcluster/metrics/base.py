@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from hpcluster.core.errors import InputError
+from hpcluster.kernels.base import cost_codes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,6 +37,11 @@ class Metric(ABC):
     # A row whose cost is under this share of the cost from its centre to a point is nearer to
     # its centre than to that point.
     closeness: float
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether its cost is the squared Euclidean distance, of rows as it prepares them."""
+        return self.code == cost_codes.EUCLIDEAN
 
     @abstractmethod
     def move_bounds(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ class Declaration(NamedTuple):
     choices: Collection[str] | None = None
     whole: range | None = None  # the whole numbers allowed
     real: tuple[float, float] | None = None  # the least and greatest finite number allowed
+    former_default: Any = None  # what release 0.1.0 recorded when the option was left out
     changes_answer: bool = True  # if not, a checkpoint resumes under another value
 
 

@@ -11,8 +11,7 @@ from hpcluster.core.monitor import Monitor, State
 from hpcluster.core.randomness import stream_key
 from hpcluster.kmeans.fit import check_count, fit_kmeans
 from hpcluster.kmeans.options import KMeansOptions
-from hpcluster.kmeans.seeding.parallel import summary_of
-from hpcluster.kmeans.seeding.summary import best_centers
+from hpcluster.kmeans.seeding.parallel import centers_for, summary_of
 from hpcluster.metrics import METRICS
 from hpcluster.model import Model, Shortfall
 from hpcluster.selection import verdict
@@ -120,7 +119,8 @@ def _score_counts(
         given = dataclasses.replace(options, n_clusters=k)
         if shares_summary and k <= len(points):
             with monitor.phase("seeding"):
-                search = functools.partial(best_centers, points, weights, k, key, shard.n_samples)
+                metric = METRICS[options.metric]
+                search = functools.partial(centers_for, shard, points, weights, k, metric, key)
                 given = dataclasses.replace(given, init=shard.group.on_root(search))
         try:
             model = fit_kmeans(shard, given, quiet, f"{name}/{k}")

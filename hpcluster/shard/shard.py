@@ -104,6 +104,15 @@ class Shard:
         return self.survey.n_rows
 
     @property
+    def n_varying(self) -> int:
+        """The columns that are not known to be constant. Choices that decide a result count only
+        these, so that adding a constant column changes nothing.
+        """
+        if self.sparse:
+            return self.n_features
+        return max(1, int(np.count_nonzero(self.survey.low < self.survey.high)))
+
+    @property
     def n_skipped(self) -> int:
         return self.source.n_samples - self.n_samples
 
@@ -118,6 +127,11 @@ class Shard:
             return self.block_cache.plan.spare_bytes_per_row()
         n_rows = sum(block.n_rows for block in self.blocks)
         return (self.resources.memory or _SPARE_BYTES) / max(1, n_rows) - 4
+
+    def heed_signals(self) -> None:
+        """Raises `Stopped` if a signal has come. A visit that takes long calls it now and then."""
+        if self.monitor:
+            self.monitor.journal.check()
 
     def fold(self, start: Callable[[], T], visit: Callable[[Block, T], None]) -> list[T]:
         """Collective. Visit every local block, in any order; returns each thread's accumulator.

@@ -237,3 +237,42 @@ def test_any_fit_is_consistent(values, k, init, seed):
     np.testing.assert_array_equal(labels, table.argmin(axis=1))
     assert model.converged and model.sizes.all()
     assert model.inertia == pytest.approx(table.min(axis=1).sum(), rel=1e-12)
+
+
+def unit_blobs(n, d, k, seed=0):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(k, size=n)
+    return rng.normal(0, 8, (k, d))[truth] + rng.normal(size=(n, d)), truth
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("value", [1700000000123456789, 1e20, -0.1])
+@pytest.mark.parametrize("n", [900, 60_000])
+def test_a_constant_column_changes_no_label(metric, value, n):
+    rows, weights = unit_blobs(n, 4, 20)[0], np.random.default_rng(1).random(n)
+    _, expected = fit(rows, weights, n_clusters=23, metric=metric)
+    model, labels = fit(np.insert(rows, 1, value, axis=1), weights, n_clusters=23, metric=metric)
+    assert np.array_equal(labels, expected) and (model.centers[:, 1] == value).all()
+
+
+@pytest.mark.parametrize("init", ["parallel", "random"])
+def test_the_default_stop_is_not_moved_by_a_stray(init):
+    rows = np.random.default_rng(0).random((20_000, 4))
+    rows[5, 2] = 99999
+    default, _ = fit(rows, n_clusters=30, init=init)
+    final, _ = fit(rows, n_clusters=30, init=default.centers, tol=0)
+    assert default.n_iter > 5 and default.inertia < 1.005 * final.inertia
+    assert fit(rows, n_clusters=30, init=init, tol=1e-4)[0].n_iter < 4  # as scikit-learn's does
+
+
+@pytest.mark.parametrize("n, d, k", [(3000, 8, 10), (20_000, 8, 10), (6000, 256, 200)])
+def test_the_default_start_serves_manhattan_among_strays(n, d, k):
+    rows, truth = unit_blobs(n, d, k)
+    rng = np.random.default_rng(2)
+    rows[rng.choice(n, 20), rng.integers(d, size=20)] = rng.choice([-n, n], 20) / 10
+    model, labels = fit(rows, n_clusters=k, metric="manhattan")
+    assert adjusted_rand_score(truth, labels) > 0.99
+    assert (
+        model.inertia
+        <= 1.0001 * fit(rows, n_clusters=k, metric="manhattan", init="k-means++")[0].inertia
+    )

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcluster.core.monitor import Monitor
-from hpcluster.kmeans.seeding.start import seed_centers
+from hpcluster.kmeans.seeding.start import seed_start
 from hpcluster.kmeans.update import medians
 
 VALUES = {
@@ -92,7 +92,7 @@ def test_msd_follows_numpy():
 
 def maxmin_start(rows, **options):
     shard = reference.shard_of(rows, init="maxmin", **options)
-    return seed_centers(shard, shard.options, 0, Monitor())
+    return seed_start(shard, shard.options, 0, Monitor())["centers"]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "msd"])

@@ -10,11 +10,10 @@ import reference
 
 from hpcluster import KMeans
 from hpcluster.core.errors import InputError, Stopped
-from hpcluster.core.monitor import Journal, Monitor
+from hpcluster.core.monitor import Monitor
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.pic.fit import fit_pic
 from hpcluster.selection.fit import fit_chosen
-from hpcluster.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 
 def test_every_method_and_layout_gives_the_same_bits(mpirun):
@@ -53,23 +52,6 @@ def test_a_layout_that_does_not_fit_is_refused(split, message):
         KMeans(2, split=split).fit(np.eye(4))
 
 
-class Interrupting(Journal):
-    """Stops the run at every third chance, and passes its states through a file."""
-
-    def __init__(self, path):
-        self.path, self.states, self.n_kept = path, {}, 0
-
-    def recall(self, key):
-        return self.states.get(key)
-
-    def keep(self, key, state):
-        self.states[key], self.n_kept = state, self.n_kept + 1
-        if self.n_kept % 3 == 0:
-            write_checkpoint(self.path, Checkpoint({}, self.states))
-            self.states = read_checkpoint(self.path).states
-            raise Stopped("stopped")
-
-
 @pytest.mark.parametrize(
     "fit, options",
     [
@@ -81,7 +63,10 @@ class Interrupting(Journal):
     ],
 )
 def test_a_resumed_run_ends_the_same(fit, options, tmp_path):
-    rows, journal = reference.blobs(3000, 3, 4, spread=0.08)[0], Interrupting(tmp_path / "saved")
+    rows, journal = (
+        reference.blobs(3000, 3, 4, spread=0.08)[0],
+        reference.Interrupting(tmp_path / "saved"),
+    )
     shard = reference.shard_of(rows, **{"n_clusters": 5} | options)
     expected, labels = fit(shard, shard.options, Monitor()), reference.labels_of(shard)
     for _ in range(100):

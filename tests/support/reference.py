@@ -5,7 +5,8 @@ import functools
 import numpy as np
 
 from hpcluster.algorithms import ALGORITHMS
-from hpcluster.core.monitor import Monitor
+from hpcluster.core.errors import Stopped
+from hpcluster.core.monitor import Journal, Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.options.preparation import PreparationOptions
@@ -14,6 +15,7 @@ from hpcluster.preparation import Preparation
 from hpcluster.shard.preparing import fit_preparation
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
+from hpcluster.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 
 def costs(rows, centers, metric="euclidean"):
@@ -71,3 +73,20 @@ def fit(rows, weights=None, **options):
     """The model and the labels."""
     shard = shard_of(rows, weights, **options)
     return fit_kmeans(shard, shard.options), labels_of(shard)
+
+
+class Interrupting(Journal):
+    """Stops the run at every third chance, and passes its states through a file."""
+
+    def __init__(self, path):
+        self.path, self.states, self.n_kept = path, {}, 0
+
+    def recall(self, key):
+        return self.states.get(key)
+
+    def keep(self, key, state):
+        self.states[key], self.n_kept = state, self.n_kept + 1
+        if self.n_kept % 3 == 0:
+            write_checkpoint(self.path, Checkpoint({}, self.states))
+            self.states = read_checkpoint(self.path).states
+            raise Stopped("stopped")

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from hpcluster.core.aligned import aligned_bytes
 from hpcluster.kernels.base.cost_codes import EUCLIDEAN
 from hpcluster.kernels.base.simd import LANES
 from hpcluster.kernels.search import panel
@@ -56,7 +57,7 @@ class Frame:
 
     def aim(self, centers: np.ndarray) -> None:
         k, width = len(centers), len(self.origin) // (2 if self.pairs else 1)
-        words = np.empty((k + 1, width), self.word)
+        words = aligned_bytes(4 * (k + 1) * width).view(self.word).reshape(k + 1, width)
         offsets, sums = np.empty((2, k + 1), np.float32)
         common = self.origin, self.scale, self.metric.code
         precision = panel.fill_panel(centers, *common, words, offsets, sums)

@@ -95,7 +95,8 @@ class Cover:
         costs_at = Costs(rows, self.metric)
         with ExitStack() as cleanup:
             if len(rows) > 1:
-                search = cleanup.enter_context(make_search(self.shard, self.metric, rows))
+                search = make_search(self.shard, self.metric, rows)
+                cleanup.callback(search.close)
                 search.aim(rows)
             self.shard.map(visit)
         self._parts.append(rows)

@@ -12,8 +12,9 @@ from hpcluster.kmeans.memory import seeding_cells, seeding_rows
 from hpcluster.kmeans.seeding import sparse
 from hpcluster.kmeans.seeding.cover import CostCover, Cover, Seeding
 from hpcluster.kmeans.seeding.summary import best_centers
+from hpcluster.kmeans.seeding.swaps import swapped_centers
 from hpcluster.kmeans.update.rules import means_of_labels
-from hpcluster.metrics import EUCLIDEAN
+from hpcluster.metrics import EUCLIDEAN, Metric
 from hpcluster.shard.sampling import random_rows, thinning
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.subset import subset
@@ -25,9 +26,19 @@ def searched_centers(seeding: Seeding) -> np.ndarray:
     """Collective."""
     shard, k, key = seeding.shard, seeding.k, seeding.key
     if shard.sparse and shard.n_features > sparse.MOST_DENSE_COLUMNS:
-        return sparse.searched_centers(shard, k, key, seeding.metric.unit_length)
+        return sparse.searched_centers(shard, k, key, seeding.metric.unit_length, seeding.monitor)
     points, weights = summary_of(shard, k, key, seeding.monitor, seeding.name)
-    return shard.group.on_root(lambda: best_centers(points, weights, k, key, shard.n_samples))
+    return shard.group.on_root(lambda: centers_for(shard, points, weights, k, seeding.metric, key))
+
+
+def centers_for(
+    shard: Shard, points: np.ndarray, weights: np.ndarray, k: int, metric: Metric, key: int
+) -> np.ndarray:
+    """Up to k good centres under this metric, for a summary of the shard."""
+    centers = best_centers(points, weights, k, key, shard.n_samples)
+    if metric.is_euclidean:
+        return centers
+    return swapped_centers(points, weights, centers, metric, key, shard.heed_signals)
 
 
 def summary_of(
@@ -35,12 +46,12 @@ def summary_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points and weights that stand for the rows, finely enough for up to k clusters."""
     n_samples = shard.n_samples
-    n_kept = seeding_rows(n_samples, shard.n_features, k)
-    n_cells = seeding_cells(n_samples, shard.n_features, k)
+    n_kept = seeding_rows(n_samples, shard.n_varying, k)
+    n_cells = seeding_cells(n_samples, shard.n_varying, k)
 
     def summary() -> State:
         thins = n_samples > 1.5 * n_kept
-        with closing(_thinned(shard, k, n_kept, key)) if thins else nullcontext(shard) as rows:
+        with closing(thinned(shard, k, n_kept, key)) if thins else nullcontext(shard) as rows:
             points, weights = _summarise(rows, n_cells, key, monitor)
         return {"points": points, "weights": weights}
 
@@ -77,8 +88,11 @@ def _summarise(
         return means.centers(cover.chosen)[used], means.weights[used]
 
 
-def _thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
-    """About `n_kept` weighted rows that stand for all, each left on its rank."""
+def thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
+    """About `n_kept` weighted rows that stand for all, each left on its rank.
+
+    Far rows are told by their cost at k rough centres.
+    """
     pilot = shard.take(random_rows(shard, 8 * k + 256, stream_key(key, "pilot")))
     rough = shard.group.on_root(lambda: best_centers(pilot, np.ones(len(pilot)), k, key, 0))
     with CostCover(shard, EUCLIDEAN) as cover:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hpcluster.core.aligned import aligned_zeros
+from hpcluster.core.monitor import Monitor
 from hpcluster.kernels.sparse import moves as sparse_moves
 from hpcluster.kernels.sparse.moves import SLOTS, Clusters, Points
 from hpcluster.kmeans.nearest import Costs
@@ -24,12 +25,16 @@ _PASSES = 8  # or as much as this many full passes
 _PATIENCE = 8
 
 
-def searched_centers(shard: Shard, k: int, key: int, spherical: bool) -> np.ndarray:
+def searched_centers(
+    shard: Shard, k: int, key: int, spherical: bool, monitor: Monitor
+) -> np.ndarray:
     """Collective. Up to k replicated centres."""
     n_entries = shard.group.total(sum(shard.map(lambda block: len(block.rows.data))))
     affordable = _MOST_ENTRIES * shard.n_samples // max(n_entries, 1)
     rows, weights = _sample(shard, max(8 * k, min(16384 + 128 * k, affordable)), key)
-    labels = shard.group.on_root(lambda: _Search(rows, weights, key, spherical).run(k, n_entries))
+    labels = shard.group.on_root(
+        lambda: _Search(rows, weights, key, spherical, monitor).run(k, n_entries)
+    )
     _, labels = np.unique(labels, return_inverse=True)
     owners, d = rows.row_of_entries(), shard.n_features
     shares = weights / np.bincount(labels, weights)[labels]
@@ -54,7 +59,10 @@ def _sample(shard: Shard, count: int, key: int) -> tuple[Csr, np.ndarray]:
 class _Search:
     """Hartigan's moves, and breaths that add a few clusters and then merge as many."""
 
-    def __init__(self, rows: Csr, weights: np.ndarray, key: int, spherical: bool) -> None:
+    def __init__(
+        self, rows: Csr, weights: np.ndarray, key: int, spherical: bool, monitor: Monitor
+    ) -> None:
+        self._monitor = monitor
         self._random = np.random.default_rng(key)
         self._order = self._random.permutation(len(weights))  # files are often sorted by topic
         rows, weights = rows.take(self._order), weights[self._order] / weights.max()
@@ -73,12 +81,14 @@ class _Search:
         best = self._settle(np.zeros(len(self._costs), np.int32), 1)
         while (count := best.labels.max() + 1) < k:
             best = self._settle(self._with_more(best, min(count, k - count)), 2)
+            self._monitor.listener.advance("seeding", count, k)
             if best.labels.max() < count:
                 break
         best = self._settle(best.labels)
         budget = self._effort + max(_LEAST_EFFORT, _PASSES * n_entries * (k / SLOTS + 1))
         breath, patience, costs = k // 4 + 3, _PATIENCE, self._costs.copy()
         while k > 1 and patience and self._effort < budget:
+            self._monitor.listener.advance("seeding", self._effort, budget)
             self._costs[:] = costs
             grown = self._settle(self._with_more(best, breath), 6)
             trial = self._settle(self._merged(grown, k))
@@ -100,6 +110,7 @@ class _Search:
         clusters = self._tally(labels)
         rows = self._points.rows
         for _ in range(most_sweeps):
+            self._monitor.journal.check()
             self._effort += (len(rows.data) + 8 * rows.shape[0]) * (
                 len(clusters.counts) / SLOTS + 1
             )
@@ -135,7 +146,7 @@ class _Search:
 
         losses = worths[:, None] + worths - joined(slice(None))
         np.fill_diagonal(losses, np.inf)
-        for _ in range(count - k):
+        for _ in self._monitor.paced("merging clusters", range(count - k)):
             kept, gone = np.unravel_index(np.argmin(losses), losses.shape)
             one = slice(kept, kept + 1)
             worths[kept], worths[gone] = joined(one)[0, gone], np.inf

@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcluster.core.monitor import Monitor
+from hpcluster.core.monitor import Monitor, State
 from hpcluster.core.randomness import stream_key
+from hpcluster.kmeans.levels.sizes import grows_by_levels
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.seeding.cover import Seeding
 from hpcluster.kmeans.seeding.greedy import greedy_rows
+from hpcluster.kmeans.seeding.levels import grown_centers
 from hpcluster.kmeans.seeding.maxmin import farthest_rows
 from hpcluster.kmeans.seeding.parallel import searched_centers
 from hpcluster.metrics import METRICS
@@ -27,19 +29,26 @@ _SEEDINGS: dict[str, Callable[[Seeding], np.ndarray]] = {
 }
 
 
-def seed_centers(
+def seed_start(
     shard: Shard, options: KMeansOptions, start: int, monitor: Monitor, name: str = "seeding"
-) -> np.ndarray:
-    """Collective. The centres of start number `start`. Some repeat if distinct rows are few.
+) -> State:
+    """Collective. The "centers" of start number `start`, and whatever else its seeding knows.
 
+    Some centres repeat if the distinct rows are too few.
     Checkpoint keys begin with `name`.
     """
     k, metric, init = options.n_clusters, METRICS[options.metric], options.init
-    if isinstance(init, str):
-        key = stream_key(options.seed, "seeding", start)
-        centers = _SEEDINGS[init](Seeding(shard, options, k, metric, key, monitor, name))
+    key, found = stream_key(options.seed, "seeding", start), {}
+    seeding = Seeding(shard, options, k, metric, key, monitor, name)
+    if grows_by_levels(options, shard.n_varying, shard.sparse):
+        found = grown_centers(seeding)
+        centers = found["centers"]
+    elif isinstance(init, str):
+        centers = _SEEDINGS[init](seeding)
     else:
         centers = shard.group.on_root(init) if callable(init) else np.asarray(init, np.float64)
     if len(centers) < k:
         centers = centers[np.minimum(np.arange(k), len(centers) - 1)]
-    return np.asarray(to_unit_length(centers)) if metric.unit_length else centers
+    return found | {
+        "centers": np.asarray(to_unit_length(centers)) if metric.unit_length else centers
+    }

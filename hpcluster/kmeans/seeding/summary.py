@@ -11,6 +11,7 @@ from hpcluster.kernels.search.panel import choose_frame
 _PASSES = 3
 # or, on small input, this many differences of coordinates for each point and centre, and in all.
 _WORK_PER_PAIR, _MOST_WORK = 4000, 2e9
+_LONGEST_WORK = 4e10  # a second or two, in which no signal is heard
 
 
 def best_centers(
@@ -20,10 +21,16 @@ def best_centers(
     n, d = points.shape
     if n <= k:
         return points
+    if not (varies := (points != points[0]).any(axis=0)).all() and varies.any():
+        centers = np.tile(points[0], (k, 1))  # a constant column keeps its value, to the last bit
+        centers[:, varies] = best_centers(
+            np.ascontiguousarray(points[:, varies]), weights, k, key, n_samples
+        )
+        return centers
     origin = np.empty(d)
     typical = choose_frame(points, origin) or np.abs(points - origin).max() or 1.0
     narrow = breathing.narrowed(points, origin, float(typical))
     budget = max(_PASSES * n_samples * k, min(_WORK_PER_PAIR * n * (k + 8), _MOST_WORK) / (d + 14))
-    budget = float(budget if n_samples else 0)
+    budget = float(min(budget, _LONGEST_WORK / (d + 14)) if n_samples else 0)
     labels = breathing.search_summary(narrow, weights / weights.max(), k, key, budget)
     return breathing.weighted_means(points, weights, labels, k)

@@ -72,6 +72,12 @@ class CenterSplit(RowSplit):
         self._team.union(whole.view(np.uint8))  # in place, and in pieces
         return whole
 
+    def center(self, own: np.ndarray, number: int) -> np.ndarray:
+        place = number - self._first
+        center = own[[place]] if 0 <= place < self._spare else np.zeros((1, own.shape[1]))
+        self._team.union(center.view(np.uint8))
+        return center
+
     def assign(self, centers: np.ndarray) -> int:
         searched = Costs(centers[:-1], self.metric)
         with self.shard.group.together():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from hpcluster.core.costs import SHARED_DENSE_VALUE, SHARED_ROW, SHARED_SPARSE_VALUE
 from hpcluster.kmeans.memory import center_bytes
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.split.centers import CenterSplit
@@ -12,9 +13,6 @@ from hpcluster.kmeans.split.rows import RowSplit
 from hpcluster.shard.shard import Shard
 
 _FEW_VALUES = 1 << 20  # in all centres; fewer are not worth dividing
-# What an iteration spends on a value of a row that a team shares, and on the row itself, in units
-# of what every rank spends on a value of an undivided centre. See benchmarks/split.py.
-_DENSE_VALUE, _SPARSE_VALUE, _ROW = 0.18, 1.0, 8.0
 
 
 def open_split(shard: Shard, options: KMeansOptions, centers: np.ndarray) -> RowSplit:
@@ -35,8 +33,8 @@ def _quickest_parts(shard: Shard, options: KMeansOptions) -> int:
     n_entries = (
         source.n_nonzero if shard.sparse else source.n_samples * shard.n_features
     ) / n_ranks
-    sharing = n_entries * (_SPARSE_VALUE if shard.sparse else _DENSE_VALUE)
-    sharing += _ROW * shard.n_samples / n_ranks
+    sharing = n_entries * (SHARED_SPARSE_VALUE if shard.sparse else SHARED_DENSE_VALUE)
+    sharing += SHARED_ROW * shard.n_samples / n_ranks
 
     def drawback(parts: int) -> tuple[float, float]:
         need = center_bytes(source, k, shard.n_threads, parts)

@@ -47,6 +47,10 @@ class RowSplit:
     def whole(self, own: np.ndarray) -> np.ndarray:
         return own
 
+    def center(self, own: np.ndarray, number: int) -> np.ndarray:
+        """(1, d): one of the centres, by its global number."""
+        return own[number : number + 1]
+
     def assign(self, centers: np.ndarray) -> int:
         """Label the rows and bring `means` up to date. Returns how many labels changed."""
 
@@ -81,5 +85,5 @@ class RowSplit:
 
     def _open_search(self, shard: Shard, centers: np.ndarray) -> None:
         name, n_passes = self.options.search, self.options.max_iter + 1
-        search = make_search(shard, self.metric, centers, name, n_passes)
-        self._search = self._resources.enter_context(search)
+        self._search = make_search(shard, self.metric, centers, name, n_passes)
+        self._resources.callback(self._search.close)

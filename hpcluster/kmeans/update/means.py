@@ -14,6 +14,18 @@ from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
 
+def mean_rows(totals: np.ndarray, weights: np.ndarray, shard: Shard) -> np.ndarray:
+    """Divide in place. A column that is constant keeps its value exactly, however large it is.
+
+    The rounding of a mean near 10¹⁸ would otherwise outweigh all the other columns.
+    """
+    totals /= weights[:, None]
+    low, high = shard.survey.low, shard.survey.high
+    if not shard.sparse and (low == high).any():
+        np.copyto(totals, low, where=low == high)
+    return totals
+
+
 class _Deltas:
     """What one thread's rows have changed since the last reduction."""
 
@@ -81,8 +93,8 @@ class Means:
         """New centres. A cluster with no weight, or no direction, keeps its previous one."""
         chosen = np.flatnonzero(self._stale & (self.weights > 0))
         self._stale.fill(False)
-        means = self._row_format.to_floats(self.row_limbs[chosen])
-        means /= self.weights[chosen, None]
+        totals = self._row_format.to_floats(self.row_limbs[chosen])
+        means = mean_rows(totals, self.weights[chosen], self._shard)
         if self._metric.unit_length:
             lengths = np.sqrt(np.square(means).sum(axis=1))
             chosen, means = chosen[lengths > 0], means[lengths > 0] / lengths[lengths > 0, None]
@@ -96,7 +108,8 @@ class Means:
 
     def overall_mean(self) -> np.ndarray:
         """(1, d), over all rows."""
-        return self._row_format.to_floats(self._total_limbs()) / self.total_weight()
+        total = self._row_format.to_floats(self._total_limbs())
+        return mean_rows(total, np.array([self.total_weight()]), self._shard)
 
     def total_weight(self) -> float:
         if not self._shard.weighted:
@@ -117,3 +130,16 @@ class Means:
         for deltas in self._deltas.values():
             sums.collect(total, getattr(deltas, name), chosen)
         return self._shard.group.sum(total)
+
+
+class Counts(Means):
+    """Sizes and weights alone."""
+
+    def __init__(self, shard: Shard, metric: Metric, k: int) -> None:
+        super().__init__(shard, metric, k, n_columns=0)
+
+    def _move_rows(self, own: np.ndarray, block: Block, labels: np.ndarray, moves: Moves) -> None:
+        pass
+
+    def _reduce_rows(self, touched: np.ndarray) -> None:
+        pass

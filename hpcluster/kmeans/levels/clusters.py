@@ -1,0 +1,106 @@
+"""The clusters of rounded rows: their sums, which their owners keep, and their centres."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hpcluster.core.threads import in_parts
+from hpcluster.kernels.kmeans import clusters as kernels
+from hpcluster.kernels.kmeans.neighbourhoods import Coded
+from hpcluster.kmeans.levels.coding import Grid
+from hpcluster.kmeans.levels.owners import Delivery, Order, deliver, n_owned
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.kmeans.search.codes import coordinates_of
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
+
+_SLAB_VALUES = 1 << 16  # of means in float64, which stay in the cache until they are rounded
+
+
+class Clusters:
+    """Room for k clusters, which start empty. All but the sums is replicated."""
+
+    def __init__(self, shard: Shard, grid: Grid, k: int, spherical: bool) -> None:
+        self._shard, self._grid, self._spherical = shard, grid, spherical
+        count = n_owned(k, shard.group)
+        self._sums = np.zeros((count, len(grid.origin)), np.int64)
+        self._weights = np.zeros(count, np.int64)
+        self.centers = grid.empty(k)
+        self.centers.codes[:], self.centers.sums[:] = 0, 0
+        self.weights = np.zeros(k, np.float32)
+        # What resists a row's pull on the centre: the weight or, on the sphere, the sum's length.
+        self.masses = np.zeros(k, np.float32)
+
+    def move(
+        self, order: Callable[[Block], Order], codes_of: Callable[[Block], np.ndarray]
+    ) -> np.ndarray:
+        """Collective. Add the ordered rows to their clusters. Returns the clusters that changed."""
+        group, touched = self._shard.group, np.zeros(len(self._weights), bool)
+        for delivery in deliver(self._shard, order, codes_of, self.centers.codes):
+            self._add(delivery)
+            touched[delivery.clusters] = True
+        mine = np.flatnonzero(touched)
+        news = mine * group.size + group.rank, *self._centers_of(mine)
+        changed = []
+        for numbers, codes, sums, weights, masses in group.exchange([news] * group.size):
+            self.centers.codes[numbers], self.centers.sums[numbers] = codes, sums
+            self.weights[numbers], self.masses[numbers] = weights, masses
+            changed.append(numbers)
+        return np.concatenate(changed)
+
+    def own_centers(self) -> np.ndarray:
+        """A copy of the coordinates of this rank's own clusters."""
+        group = self._shard.group
+        return coordinates_of(self.centers.codes)[group.rank :: group.size].copy()
+
+    def shift_from(self, earlier: np.ndarray) -> float:
+        """Collective. The centres' squared moves since `own_centers` gave these, summed."""
+        group, total = self._shard.group, 0
+        own = coordinates_of(self.centers.codes)[group.rank :: group.size]
+        step = max(1, _SLAB_VALUES // own.shape[1])
+        for slab in (slice(start, start + step) for start in range(0, len(own), step)):
+            moves = np.subtract(own[slab], earlier[slab], dtype=np.int32)
+            total += int(np.einsum("ij,ij->i", moves, moves).sum(dtype=np.int64))
+        return group.total(total) / self._grid.scale**2
+
+    def _add(self, delivery: Delivery) -> None:
+        order, (rows, clusters, masses, _) = delivery.by_cluster(), delivery
+        ascending = np.append(clusters[order], len(self._weights))
+
+        def add(part: tuple[int, int]) -> None:
+            low, high = np.searchsorted(ascending, ascending[list(part)])  # whole clusters
+            kernels.add_codes(self._sums, rows, order[low:high], clusters, masses)
+
+        in_parts(add, len(order), self._sums.shape[1], self._shard.n_threads)
+        np.add.at(self._weights, clusters, masses)
+
+    def _centers_of(self, mine: np.ndarray) -> tuple[np.ndarray, ...]:
+        grid, width, weights = self._grid, self._sums.shape[1], self._weights[mine]
+        coded, masses = grid.empty(len(mine)), weights.astype(np.float32)
+        step = max(1, _SLAB_VALUES // width)
+
+        def fill(part: tuple[int, int]) -> None:
+            room = np.empty((step, width))
+            for start in range(*part, step):
+                slab = slice(start, min(start + step, part[1]))
+                means = room[: slab.stop - start]
+                kernels.means_of(self._sums, mine[slab], weights[slab], means)
+                if self._spherical:
+                    masses[slab] *= self._to_sphere(means)
+                    means[weights[slab] == 0] = 0  # as if it had never had rows
+                grid.round_into(means, Coded(coded.codes[slab], coded.sums[slab]))
+
+        in_parts(fill, len(mine), width, self._shard.n_threads)
+        return *coded, weights.astype(np.float32), masses
+
+    def _to_sphere(self, means: np.ndarray) -> np.ndarray:
+        """Move means, in the grid's units, out to length 1. Returns their lengths."""
+        grid = self._grid
+        middle = -grid.origin * grid.scale
+        lengths = np.maximum(np.sqrt(Costs(middle[None]).own(means)) / grid.scale, 1e-6)
+        means -= middle
+        means /= lengths[:, None]
+        means += middle
+        return lengths

@@ -1,0 +1,254 @@
+"""From one cluster to k, in rounds that cut some clusters in two and then move rows.
+
+Until there are k, a round adds the best cuts, and more rows take part as the clusters grow. After
+that it trades the clusters that are missed least for cuts that gain more. The labels decide all
+else, so they are what a checkpoint keeps.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from hpcluster.core.monitor import Monitor, State
+from hpcluster.core.randomness import stream_key
+from hpcluster.kmeans.levels.clusters import Clusters
+from hpcluster.kmeans.levels.coding import choose_grid
+from hpcluster.kmeans.levels.efforts import Effort
+from hpcluster.kmeans.levels.halving import Halvings
+from hpcluster.kmeans.levels.partition import CLUSTER, Partition
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
+
+_LEAST_ROWS = 1024  # that take part
+_REFINING_ROWS = 256  # for each cluster; further rows join once these gain no more
+_BEST_PROBES = 3
+_LEAST_SIGNAL = 50  # the mean cost over the rounding's, below which the grid is too coarse
+_TRIED_SHARE = 0.5  # of the clusters, the costliest, whose cuts may take the place of others
+_FIRST_GAIN = 0.02  # of the first round of refinement, on real rows, unless trades promise more
+_TRADES_AHEAD = 8  # trades that still gain lead to further ones, so their gain counts this often
+_MOST_ROUNDS = 40
+
+
+def _none(dtype: type) -> np.ndarray:
+    return field(default_factory=lambda: np.zeros(0, dtype))
+
+
+@dataclass
+class Progress:
+    """Replicated, between two rounds."""
+
+    n_rounds: int = 0
+    level: int = 0
+    n_clusters: int = 1
+    bits: int = 8
+    share: float = 0.0  # of the rows, which take part
+    mean_cost: float = math.inf
+    gain: float = 1.0  # the share of it that the next round may save, to judge by the last
+    is_coarse: bool = False
+    has_converged: bool = False
+    exhaustive: bool = False  # neighbourhoods have missed near centres, so rows meet them all
+    slots: np.ndarray = _none(np.int32)
+    # For each cluster; see `Partition.tallies`.
+    costs: np.ndarray = field(default_factory=lambda: np.ones(1))
+    losses: np.ndarray = _none(float)
+    rivals: np.ndarray = _none(int)
+    # For each round of refinement.
+    changed: np.ndarray = _none(int)
+    shifts: np.ndarray = _none(float)
+
+
+class Levels:
+    """Collective throughout. `run` leaves each row's cluster under the key `CLUSTER`."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        k: int,
+        spherical: bool,
+        effort: Effort,
+        key: int,
+        monitor: Monitor,
+        name: str,
+    ) -> None:
+        self._shard, self._k, self._spherical, self._effort = shard, k, spherical, effort
+        self._key, self._monitor, self._name = key, monitor, f"{name}/levels"
+        self._sizes = [k]
+        while self._sizes[0] > 2:
+            self._sizes.insert(0, math.ceil(self._sizes[0] / effort.growth))
+        self._now = Progress()
+
+    def run(
+        self, most_rounds: float, on_round: Callable[[int, int, float, float], None]
+    ) -> Progress:
+        """`on_round` hears of each round of refinement as a listener does of an iteration."""
+        self._begin()
+        now, self._on_round = self._now, on_round
+        try:
+            while now.n_clusters < self._k and self._grow(counts=most_rounds > 0):
+                self._keep()
+            while self._refining_pays() and len(now.changed) < min(most_rounds, _MOST_ROUNDS):
+                self._refine()
+                self._keep()
+        finally:
+            self._partition.close()
+        self._now.has_converged = not self._refining_pays()
+        return self._now
+
+    def _begin(self) -> None:
+        shard, saved = self._shard, self._monitor.recall(self._name)
+        shard.drop_state(CLUSTER)
+        if saved:
+            labels = saved.pop("labels")
+            self._now = Progress(**saved)
+            shard.map(
+                lambda block: np.copyto(block.state(CLUSTER), labels[block.first :][: block.n_rows])
+            )
+        self._round_rows()
+        if not saved:
+            self._admit(_LEAST_ROWS)
+            self._partition.join_first_cluster()
+
+    def _round_rows(self) -> None:
+        grid = choose_grid(
+            self._shard, self._now.bits, self._spherical, stream_key(self._key, "grid")
+        )
+        self._partition = Partition(
+            self._shard, grid, self._k, self._effort.probes, self._spherical
+        )
+        self._partition.choose(self._now.share, stream_key(self._key, "rows"))
+        self._partition.gather()
+
+    def _admit(self, n_rows: float) -> None:
+        share = min(1.0, max(n_rows, _LEAST_ROWS) / self._shard.survey.n_weighted)
+        if share > self._now.share:
+            self._now.share = 1.0 if share > 0.75 else share
+            self._partition.choose(self._now.share, stream_key(self._key, "rows"))
+
+    def _grow(self, counts: bool) -> bool:
+        """One level. False if no cluster can be cut, although all rows take part.
+
+        The one that reaches k `counts` as the first round of refinement.
+        """
+        now, sizes = self._now, self._sizes
+        wanted, had_all = sizes[min(now.level, len(sizes) - 1)], now.share == 1
+        halvings = Halvings(self._partition, now.costs > 0, self._round_key("halving"))
+        best = np.argsort(-halvings.gains, kind="stable")[: wanted - now.n_clusters]
+        best = best[halvings.gains[best] > 0]
+        if had_all and not len(best) and now.level >= len(sizes):
+            return False
+        siblings = np.full(now.n_clusters, -1)
+        siblings[best] = now.n_clusters + np.arange(len(best))
+        start = self._start_of_round() if now.n_clusters + len(best) == self._k and counts else None
+        n_cut = halvings.cut(siblings, np.zeros(now.n_clusters, bool))
+        now.n_clusters, now.level = now.n_clusters + len(best), now.level + 1
+        if now.level < len(sizes):
+            self._admit(self._effort.rows_per_cluster * sizes[now.level])
+        else:
+            self._admit(_REFINING_ROWS * self._k if now.n_clusters == self._k else math.inf)
+        _, n_moved = self._move_rows(self._effort.growing_probes, 1)
+        if start:
+            self._record(start, n_cut + n_moved)
+        now.gain = max(_FIRST_GAIN, _likely_gain(now.costs, now.losses))
+        self._monitor.listener.advance("growing the clusters", now.n_clusters, self._k)
+        return True
+
+    def _refining_pays(self) -> bool:
+        return self._now.share < 1 or self._now.gain > self._effort.least_round_gain
+
+    def _refine(self) -> None:
+        now, effort = self._now, self._effort
+        share, before, start = now.share, now.mean_cost, self._start_of_round()
+        n_traded, promised = self._trade() if now.n_clusters == self._k else (0, 0.0)
+        if now.gain <= effort.least_round_gain:
+            self._admit(math.inf)
+        first, n_moved = self._move_rows(effort.probes, effort.n_passes)
+        # New rows cost more than those that the centres were fitted to.
+        before = before if now.share == share else first
+        now.gain = 1 - now.mean_cost / before if before else 0.0
+        if promised < _TRADES_AHEAD * now.gain:  # they have kept some of their promise
+            now.gain = max(now.gain, _TRADES_AHEAD * promised)
+        self._record(start, n_traded + n_moved)
+
+    def _start_of_round(self) -> tuple[float, Clusters, np.ndarray]:
+        clusters = self._partition.clusters
+        return time.perf_counter(), clusters, clusters.own_centers()
+
+    def _record(self, start: tuple[float, Clusters, np.ndarray], n_moved: int) -> None:
+        now, (began, clusters, centers) = self._now, start
+        shift = clusters.shift_from(centers)
+        now.changed, now.shifts = np.append(now.changed, n_moved), np.append(now.shifts, shift)
+        self._on_round(len(now.changed), n_moved, shift, time.perf_counter() - began)
+
+    def _trade(self) -> tuple[int, float]:
+        """Empty the clusters that are missed least, for cuts that gain more.
+
+        Returns how many rows moved, and the share of the cost that this should save.
+        """
+        now, k = self._now, self._k
+        least = max(np.sort(now.costs)[int((1 - _TRIED_SHARE) * k)], now.losses.min())
+        halvings = Halvings(self._partition, now.costs >= least, self._round_key("halving"))
+        gains, cuts = halvings.gains, iter(np.argsort(-halvings.gains, kind="stable").tolist())
+        siblings, (emptied, needed) = np.full(k, -1), np.zeros((2, k), bool)
+        for cluster in np.argsort(now.losses, kind="stable").tolist():
+            # Two centres that share their rows are each missed little, but one must stay.
+            rival = now.rivals[cluster]
+            if needed[cluster] or (emptied[rival] and now.costs[cluster] > 0):
+                continue
+            cut = next((it for it in cuts if not emptied[it] and it != cluster), None)
+            if cut is None or gains[cut] <= max(now.losses[cluster], 0):
+                break
+            emptied[cluster] = needed[rival] = needed[cut] = True
+            siblings[cut] = cluster
+        promised = math.fsum(gains[siblings >= 0]) - math.fsum(now.losses[emptied])
+        return halvings.cut(siblings, emptied), promised / (math.fsum(now.costs) or 1)
+
+    def _move_rows(self, n_probes: int, n_passes: int) -> tuple[float, int]:
+        """The mean cost once every row has a cluster, and how many moves there were."""
+        now, partition = self._now, self._partition
+        now.exhaustive = partition.probe(
+            now.n_clusters, now.slots, n_probes, now.exhaustive, self._round_key("probing")
+        )
+        passes = [partition.improve(n_probes, _BEST_PROBES, self._round_key("pass", 0))]
+        for turn in range(n_passes):
+            passes.append(partition.improve(_BEST_PROBES, 1, self._round_key("pass", turn + 1)))
+        now.slots, now.n_rounds = partition.slots.slot_of, now.n_rounds + 1
+        now.costs, now.losses, now.rivals = partition.tallies(passes[-1].cost)
+        per_cost = 1 / (partition.weight * partition.grid.scale**2)
+        now.mean_cost = passes[-1].cost * per_cost
+        now.is_coarse = passes[-1].cost / partition.weight < _LEAST_SIGNAL * partition.noise
+        if now.is_coarse and now.bits == 8:
+            partition.close()
+            now.bits, now.costs = 16, now.costs + 1e-300  # rows that were equal may now differ
+            now.losses = np.full(now.n_clusters, np.inf)  # they were in the old grid's units
+            self._round_rows()
+        return passes[1].cost * per_cost, sum(it.n_moved for it in passes)
+
+    def _round_key(self, *purpose: str | int) -> int:
+        return stream_key(self._key, "round", self._now.n_rounds, *purpose)
+
+    def _keep(self) -> None:
+        if not self._monitor.journal.remembers:
+            return
+        shard = self._shard
+        mine = np.concatenate([np.empty(0, np.int32), *shard.map(_labels_of)])
+        # Only rank 0 writes checkpoints.
+        parts = shard.group.exchange([mine, *[mine[:0]] * (shard.group.size - 1)])
+        state: State = {it.name: getattr(self._now, it.name) for it in fields(Progress)}
+        self._monitor.keep(self._name, state | {"labels": np.concatenate(parts)})
+
+
+def _likely_gain(costs: np.ndarray, losses: np.ndarray) -> float:
+    """The share of the cost that trades may save. A cluster that costs many times as much as most
+    do is likely to be several, and a cut then saves about half of the excess.
+    """
+    excess = np.sort(costs)[::-1] - 4 * np.median(costs)
+    return math.fsum(np.maximum(excess / 2 - np.sort(losses), 0)) / (math.fsum(costs) or 1)
+
+
+def _labels_of(block: Block) -> np.ndarray:
+    return block.state(CLUSTER).copy()

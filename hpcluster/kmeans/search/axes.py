@@ -1,0 +1,185 @@
+"""Search for wide rows, whose sketches on principal axes rule out nearly all centres."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from hpcluster.core.threads import in_parts
+from hpcluster.kernels.search import axes
+from hpcluster.kernels.search.axes import NEVER, SCAN, Points, Sketcher, Targets
+from hpcluster.kernels.search.panel import LARGEST_LENGTH, Panel
+from hpcluster.kernels.search.steps import ROWS
+from hpcluster.kmeans.search.codes import (
+    PAIRS,
+    PER_WORD,
+    coordinates_of,
+    empty_codes,
+    in_strips,
+    padded,
+)
+from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
+from hpcluster.kmeans.search.schedule import TileCosts
+from hpcluster.kmeans.search.sketching import Sketches, Trial
+from hpcluster.shard.block import Block, Key, Lifetime
+
+_PACKED = Key("sketched rows in 16 bits", PAIRS, Lifetime.CACHE)
+_SKETCHES = {word: Key(f"sketches of {word.__name__}", word, Lifetime.CACHE) for word in PER_WORD}
+_NOTES = Key("notes on sketches", np.float64, Lifetime.CACHE)
+_MADE_BY = Key("sketcher", lifetime=Lifetime.CACHE)
+_KEPT = _PACKED, *_SKETCHES.values(), _NOTES, _MADE_BY
+
+_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS, _SAMPLED_BLOCKS = 1 << 20, 1024, 4
+_SLAB_VALUES = 1 << 17  # rows that are not kept are sketched so many at a time, in the cache
+_SLAB_WORK = 1e11  # products between two looks for a signal
+_LEAST_GAIN = 1.2  # over the other search, or over the sketch in use, before changing
+_ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
+
+
+class AxesSearch:
+    """Used as `FullSearch` is. It leaves the work to the `other` search where it does not pay.
+
+    That search's frame must hold 16-bit pairs.
+    """
+
+    def __init__(self, other: FullSearch, n_passes: int, always: bool = False) -> None:
+        self.shard, self._other, self._frame = other.shard, other, other.frame
+        self._n_passes, self._n_aimed, self._always = n_passes, 0, always
+        self._trial: Trial | None = None
+        self._sketcher: Sketcher | None = None
+        self._targets: Targets | None = None
+        self._sketches = Sketches(self._packed(self._sample()), self.shard.n_features * 2 // 3)
+
+    def aim(self, centers: np.ndarray) -> None:
+        self._other.aim(centers)
+        if self._other.frame is not self._frame:
+            self._frame.aim(centers)
+        panel, self._targets = self._frame.view()[0], None
+        if panel.longest > 2 * LARGEST_LENGTH:  # sketches of centres so far out could overflow
+            return
+        self._n_aimed += 1
+        if self._n_aimed <= 2:  # starting centres are often rows, and unlike later ones
+            self._choose(panel)
+        if self._trial and self._sketcher:
+            self._targets = self._targets_of(panel, self._trial, self._sketcher)
+
+    def relabel(self, block: Block, labels: np.ndarray) -> Moves:
+        trial, sketcher, targets = self._trial, self._sketcher, self._targets
+        if not (trial and sketcher and targets):
+            return self._other.relabel(block, labels)
+        (k, d), panel = self._other.centers.shape, self._frame.view()[0]
+        changes, rows, n_changed = scratch.reserve(block.n_rows).changes, block.rows, 0
+        kept = self._kept(block, trial, sketcher) if self._keeps(trial) else None
+        step = max(ROWS, int(_SLAB_WORK / (k * d)) if kept else _SLAB_VALUES // d)
+        for start in range(0, block.n_rows, step):
+            self.shard.heed_signals()
+            slab = slice(start, start + step)
+            if kept:
+                points = Points(*(array[slab] for array in kept))
+            else:
+                points = _sketched(self._packed(rows[slab]), 1.0, trial, sketcher)
+            n_changed = axes.search_rows(
+                rows, labels, start, points, panel, targets, changes, n_changed
+            )
+        return listed_moves(n_changed)
+
+    def forget(self, block: Block) -> None:
+        block.drop(*_KEPT)
+        self._other.forget(block)
+
+    def close(self) -> None:
+        self.shard.drop_state(*_KEPT)
+        self._other.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def _sample(self) -> np.ndarray:
+        """Some of this rank's rows, evenly spaced in a few evenly spaced blocks."""
+        blocks = [block for block in self.shard.blocks if block.n_rows]
+        blocks = blocks[:: -(-len(blocks) // _SAMPLED_BLOCKS)]
+        count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // self.shard.n_features) // len(blocks)
+        steps = [-(-block.n_rows // count) for block in blocks]
+        parts = zip(blocks, steps, strict=True)
+        return np.concatenate([it.take(np.arange(0, it.n_rows, step)) for it, step in parts])
+
+    def _packed(self, rows: np.ndarray, packed: np.ndarray | None = None) -> np.ndarray:
+        frame = self._frame
+        if packed is None:
+            packed = empty_codes(len(rows), _n_words(frame.origin), PAIRS)
+        axes.pack_rows(rows, frame.origin, frame.scale, packed)
+        return packed
+
+    def _keeps(self, trial: Trial) -> bool:
+        n_bytes = 4 * (_n_words(self._frame.origin) + trial.width // PER_WORD[trial.word]) + 32
+        return self._n_passes > 1 and n_bytes <= self.shard.spare_bytes_per_row()
+
+    def _choose(self, panel: Panel) -> None:
+        k, d = panel.exact.shape
+
+        def cycles(trial: Trial) -> float:
+            return trial.cycles(k, d, self._n_passes if self._keeps(trial) else 1)
+
+        centers = coordinates_of(panel.words[:k]).astype(np.float32)
+        centers *= panel.unit
+        trials = list(self._sketches.trials(centers))
+        best: Trial | None = min(trials, key=cycles)
+        assert best
+        present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
+        costs = TileCosts(k, self._frame.n_words, d * self.shard.dtype.itemsize, self._n_passes > 1)
+        if present and cycles(present) < _LEAST_GAIN * cycles(best) * 0.9:
+            return
+        if not self._always and _LEAST_GAIN * cycles(best) > costs.unpruned() / ROWS:
+            best = None
+        if self._trial or (best and self._n_aimed > 1):
+            self.close()  # each search's state is stale, or has the wrong size
+        self._trial, self._sketcher = best, best and self._sketches.sketcher(best)
+
+    def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
+        fresh, n = block.notes.get(_MADE_BY) is not sketcher, block.n_rows
+        widths = _n_words(self._frame.origin), trial.width // PER_WORD[trial.word], 4
+        keys = zip((_PACKED, _SKETCHES[trial.word], _NOTES), widths, strict=True)
+        points = Points(*(block.array(key, n * it, fresh).reshape(n, it) for key, it in keys))
+        if fresh:
+            block.notes[_MADE_BY], rows = sketcher, block.rows
+            step = max(ROWS, _SLAB_VALUES // self.shard.n_features)
+            for slab in (slice(start, start + step) for start in range(0, n, step)):
+                part = Points(*(array[slab] for array in points))
+                self._packed(rows[slab], part.packed)
+                axes.sketch(part, 1.0, sketcher)
+        return points
+
+    def _targets_of(self, panel: Panel, trial: Trial, sketcher: Sketcher) -> Targets:
+        k = len(panel.exact)
+        centers = _sketched(panel.words[:k], panel.unit, trial, sketcher, self.shard.n_threads)
+        half_squares = np.full(padded(k, SCAN), NEVER, np.int32)
+        half_squares[:k] = centers.notes[:, axes.SKETCH_SQUARE] // 2
+        handicaps = half_squares.copy()
+        if trial.projected:  # the bound takes the rests of a row and a centre to be aligned
+            rests = coordinates_of(centers.sketches)[:, -1]
+            usual = float(sketcher.origin[-1]) * sketcher.scale
+            handicaps[:k] += ((1 - _ALIGNED_SHARE) * usual * rests).astype(np.int32)
+        squares, error = centers.notes[:, axes.SQUARE].copy(), centers.notes[:, axes.ERROR].max()
+        strips = in_strips(centers.sketches, SCAN)
+        return Targets(strips, half_squares, handicaps, squares, float(error), sketcher.scale)
+
+
+def _n_words(origin: np.ndarray) -> int:
+    return len(origin) // 2
+
+
+def _sketched(
+    packed: np.ndarray, unit: float, trial: Trial, sketcher: Sketcher, n_threads: int = 1
+) -> Points:
+    n, n_words = len(packed), trial.width // PER_WORD[trial.word]
+    points = Points(packed, empty_codes(n, n_words, trial.word), np.empty((n, 4)))
+
+    def fill(part: tuple[int, int]) -> None:
+        axes.sketch(Points(*(array[slice(*part)] for array in points)), unit, sketcher)
+
+    in_parts(fill, n, packed.shape[1], n_threads)
+    return points

@@ -1,0 +1,107 @@
+"""The default start for many clusters, which is often the end too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+
+import numpy as np
+
+from hpcluster.core.monitor import State
+from hpcluster.exact import NO_WEIGHTS
+from hpcluster.kmeans.levels.efforts import EFFORTS
+from hpcluster.kmeans.levels.fit import Levels, Progress
+from hpcluster.kmeans.levels.owners import Order, deliver, from_owners, n_owned
+from hpcluster.kmeans.levels.partition import CLUSTER
+from hpcluster.kmeans.levels.sizes import rows_to_thin_to
+from hpcluster.kmeans.seeding.cover import Seeding
+from hpcluster.kmeans.seeding.parallel import thinned
+from hpcluster.kmeans.seeding.swaps import swapped_centers
+from hpcluster.kmeans.update.means import mean_rows
+from hpcluster.kmeans.update.rules import means_of_labels
+from hpcluster.metrics import EUCLIDEAN
+from hpcluster.shard.block import Block
+from hpcluster.shard.sampling import total_weight
+from hpcluster.shard.shard import Shard
+
+_ROUGH_CENTERS = 128  # that tell which rows lie far out, when the rows are thinned
+_SPARE_CENTERS = 64
+_ROWS_WORTH_SUMMING = 32  # of one cluster on one rank; fewer are cheaper to send than their sum
+
+
+def grown_centers(seeding: Seeding) -> State:
+    """Collective. The "centers", and under the default stop what `Lloyd` goes on from.
+
+    They are "settled" where exact iterations would gain next to nothing.
+    """
+    shard, k, options, monitor = seeding.shard, seeding.k, seeding.options, seeding.monitor
+    effort, metric = EFFORTS[options.effort], seeding.metric
+    if not metric.is_euclidean:
+        return {"centers": _for_another_metric(seeding)}
+    count = rows_to_thin_to(shard.n_samples, shard.n_varying, k)
+    is_the_fit = options.tol is None
+    if is_the_fit and not count:
+        found, centers, weights = _grow(seeding, k, options.max_iter, monitor.listener.iteration)
+    else:
+        found, centers, weights = _grow(seeding, k)
+    start: State = {"centers": centers if weights.all() else centers[weights > 0]}
+    if is_the_fit:
+        start["least_gain"] = effort.least_iteration_gain * found.mean_cost * total_weight(shard)
+    if is_the_fit and not count:
+        start |= {"changed": found.changed, "shifts": found.shifts}
+        start["settled"] = found.has_converged and not found.is_coarse and bool(weights.all())
+    return start
+
+
+def _for_another_metric(seeding: Seeding) -> np.ndarray:
+    """Grow spare centres, some of which strays will take, and let the metric choose among all."""
+    shard, k = seeding.shard, seeding.k
+    _, points, weights = _grow(seeding, min(k + k // 4 + _SPARE_CENTERS, shard.survey.n_weighted))
+    points, weights = points[weights > 0], weights[weights > 0]
+    heaviest = points[np.argsort(-weights, kind="stable")[:k]]
+    given = points, weights, heaviest, seeding.metric, seeding.key, shard.heed_signals
+    return shard.group.on_root(lambda: swapped_centers(*given))
+
+
+def _grow(
+    seeding: Seeding,
+    k: int,
+    most_rounds: float = np.inf,
+    on_round: Callable[[int, int, float, float], None] = lambda *_: None,
+) -> tuple[Progress, np.ndarray, np.ndarray]:
+    """How it went, and the clusters' means and weights."""
+    shard, key, effort = seeding.shard, seeding.key, EFFORTS[seeding.options.effort]
+    count = rows_to_thin_to(shard.n_samples, shard.n_varying, k)
+    with (
+        closing(thinned(shard, _ROUGH_CENTERS, count, key)) if count else nullcontext(shard) as rows
+    ):
+        levels = Levels(
+            rows, k, seeding.metric.unit_length, effort, key, seeding.monitor, seeding.name
+        )
+        return levels.run(most_rounds, on_round), *_exact_means(rows, k)
+
+
+def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Collective. Each cluster's mean and weight, from its rows as they are."""
+    group, d, survey = shard.group, shard.n_features, shard.survey
+    if shard.streamed or shard.n_samples > _ROWS_WORTH_SUMMING * k * group.size:
+        summed = means_of_labels(shard, k, EUCLIDEAN, lambda block: block.state(CLUSTER))
+        return summed.centers(np.zeros((k, d))), summed.weights
+
+    def order(block: Block) -> Order:
+        places = np.flatnonzero(block.state(CLUSTER) >= 0)
+        weights = block.weights[places] if shard.weighted else np.ones(len(places))
+        return Order(places, block.state(CLUSTER)[places], weights.view(np.int64))
+
+    row_format, weight_format = survey.row_format(), survey.weight_format()
+    means, totals = np.zeros((n_owned(k, group), d)), np.zeros(n_owned(k, group))
+    like = np.empty((1, d), shard.dtype)
+    for delivery in deliver(shard, order, lambda block: block.rows, like, whole_clusters=True):
+        own, labels = np.unique(delivery.clusters, return_inverse=True)
+        labels, weights = labels.astype(np.int32), delivery.masses.view(np.float64)
+        sums, masses = row_format.zeros(len(own), d), weight_format.zeros(len(own), 1)
+        row_format.add(sums, delivery.rows, weights if shard.weighted else NO_WEIGHTS, labels)
+        weight_format.add(masses, weights[:, None], labels=labels)
+        totals[own] = weight_format.to_floats(masses)[:, 0]
+        means[own] = mean_rows(row_format.to_floats(sums), totals[own], shard)
+    return from_owners(group, means), from_owners(group, totals)

@@ -1,0 +1,81 @@
+"""The search by principal axes gives the definition's labels, whichever sketch it takes."""
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hpcluster import KMeans
+from hpcluster.kernels.search.packing import PAIRS_ARE_FAST
+from hpcluster.kmeans.search.axes import AxesSearch
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.kmeans.search.sketching import Sketches
+from hpcluster.metrics import EUCLIDEAN
+
+pytestmark = pytest.mark.skipif(not PAIRS_ARE_FAST, reason="this processor has no such search")
+
+
+def rows_of(kind, n, d, rng):
+    if kind == "ties":
+        return rng.integers(2, size=(n, d)).astype(np.float32)
+    rows = rng.standard_normal((n, d))
+    if kind == "low rank":
+        rows = rows[:, :3] @ rng.standard_normal((3, d))
+    if kind == "heavy tails":
+        rows *= rng.lognormal(size=(n, 1)) / np.arange(1, d + 1)
+    return (rows + 100).astype(np.float32)
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["ties", "low rank", "heavy tails", "normal"]),
+    st.sampled_from([24, 41, 130]),
+    st.sampled_from([1, 2, 63, 200]),
+    st.integers(0, 999),
+)
+def test_any_sketch_gives_exact_labels(kind, d, k, seed):
+    rng, every = np.random.default_rng(seed), Sketches.trials
+    rows = rows_of(kind, 333, d, rng)
+    centers = rows[rng.integers(len(rows), size=k)].astype(float)
+    shard = reference.shard_of(rows, n_threads=1)
+
+    def one_trial(sketches, points):
+        trials = list(every(sketches, points))
+        return [trials[seed % len(trials)]]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Sketches, "trials", one_trial)
+        with make_search(shard, EUCLIDEAN, centers, "axes", 1 + seed % 2 * 5) as search:
+            for step in 0, 0.01, 0.5, 1e6, 0:
+                centers = centers + step * rng.standard_normal(centers.shape) * (
+                    rng.random((k, 1)) < 0.5
+                )
+                search.aim(centers)
+                shard.map(lambda block: search.relabel(block, block.labels))
+                expected = reference.costs(rows, centers).argmin(axis=1)
+                assert np.array_equal(reference.labels_of(shard), expected)
+
+
+def test_more_centres_than_are_met_at_once():
+    rng = np.random.default_rng(0)
+    rows, centers = np.split(rows_of("normal", 9100, 32, rng), [100])
+    shard, centers = reference.shard_of(rows), centers.astype(float)
+    centers[-50:] = centers[:50] = rows[:50]
+    with make_search(shard, EUCLIDEAN, centers, "axes", 3) as search:
+        assert isinstance(search, AxesSearch)
+        for _ in range(3):
+            search.aim(centers := centers[::-1].copy())
+            shard.map(lambda block: search.relabel(block, block.labels))
+            expected = reference.costs(rows, centers).argmin(axis=1)
+            assert np.array_equal(reference.labels_of(shard), expected)
+
+
+def test_a_fit_has_the_bits_of_a_full_search(cli):
+    np.save("in.npy", rows_of("heavy tails", 9000, 64, np.random.default_rng(1)))
+    words = "kmeans", "in.npy", "-k", 50, "--init", "random", "--max-iter", 6, "--overwrite", "-o"
+    assert cli(*words, "full.h5", "--search", "full").returncode == 0
+    for more in (), ("--memory", "1M"):
+        assert cli(*words, "axes.h5", "--search", "axes", *more).returncode == 0
+        full, axes = KMeans.load("full.h5"), KMeans.load("axes.h5")
+        assert np.array_equal(full.labels_, axes.labels_) and full.inertia_ == axes.inertia_
