@@ -24,6 +24,7 @@ STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#9aa5b1",
     "axes.titlesize": 10,
     "axes.formatter.limits": (-4, 7),
+    "axes.formatter.offset_threshold": 7,
     "xtick.color": "#52606d",
     "ytick.color": "#52606d",
     "legend.frameon": False,

@@ -116,6 +116,11 @@ def test_a_scene_keeps_its_georeference(run):
         labels = raster.read(1, masked=True)
     np.testing.assert_array_equal(labels.data, read("fit.h5").reshape(37, 300))
     np.testing.assert_array_equal(labels.mask, bands[0] == -9999)
+    run("export fit.h5 -o classes.nc")
+    run("kmeans classes.nc --dataset label --feature-axis none -k 4 --missing skip -o again.tif")
+    for name in "netcdf:classes.nc:label", "again.tif":
+        with rasterio.open(name) as raster:
+            assert (raster.crs, raster.transform) == (place["crs"], place["transform"])
 
 
 def test_a_volume_keeps_its_shape(run):

@@ -13,6 +13,7 @@ import numpy as np
 
 from hpcluster.core.grid import Coordinate, Dims
 from hpcluster.store.outputs.export import MISSING, Export, pieces_of
+from hpcluster.store.outputs.formats.georeference import grid_mapping_of
 
 GLOBAL_ATTRIBUTES = {"Conventions": "CF-1.8", "source": "hpcluster"}
 
@@ -77,10 +78,12 @@ def _put_coordinates(
     export: Export, coordinates: dict[str, Coordinate], create: Create, others: list[str]
 ) -> dict[str, str]:
     """Returns the attributes by which a variable names them, and the `others`."""
+    mapping = export.grid.grid_mapping if export.grid.grid_mapping in coordinates else None
+    if coordinates.keys() >= {"x", "y"} and (of_tiff := grid_mapping_of(export.grid)):
+        coordinates = coordinates | {(mapping := "crs"): of_tiff}
     for name, (dims, values, attributes) in coordinates.items():
         sizes = dict(zip(dims, values.shape, strict=True))
         create(Variable(name, sizes, values.dtype, attributes))[...] = values
-    mapping = export.grid.grid_mapping if export.grid.grid_mapping in coordinates else None
     auxiliary = [name for name, it in coordinates.items() if it.dims != (name,)]
     links = {"coordinates": " ".join(auxiliary + others), "grid_mapping": mapping}
     return {name: value for name, value in links.items() if value}
