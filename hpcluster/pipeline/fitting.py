@@ -20,7 +20,12 @@ from hpcluster.preparation import Preparation
 from hpcluster.shard.mean_rows import BYTES_PER_MEAN, mean_rows
 from hpcluster.shard.memory.needs import Capacity, Needs
 from hpcluster.shard.memory.plan import MemoryPlan, plan_memory
-from hpcluster.shard.preparing import check_memory, check_steps_fit, fit_preparation
+from hpcluster.shard.preparing import (
+    check_memory,
+    check_steps_fit,
+    fit_preparation,
+    without_offsets,
+)
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Source
 
@@ -54,10 +59,18 @@ def fit(
         needs(Capacity(source, group, settings.resources, preparation))
         preparation = fit_preparation(source, group, settings.resources, preparation, monitor)
     with ExitStack() as on_failure:
+
+        def opened(rows: Source, preparation: Preparation) -> Shard:
+            shard = Shard(rows, group, settings.resources, preparation, needs, monitor)
+            on_failure.callback(shard.close)
+            return shard
+
         with monitor.phase("reading"):
-            source = algorithm.clustered(source, options, settings.resources, group, monitor)
-            shard = Shard(source, group, settings.resources, preparation, needs, monitor)
-        on_failure.callback(shard.close)
+            rows = algorithm.clustered(source, options, settings.resources, group, monitor)
+            shard = opened(rows, preparation)
+            if rows is source:  # and so no graph
+                shard = without_offsets(shard, functools.partial(opened, source))
+        source, preparation = shard.source, shard.preparation
         monitor.listener.note(source.describe_reading())
         if note := dominance_note(shard):
             monitor.listener.note(note)

@@ -10,9 +10,19 @@ import numpy as np
 from hpcluster.core.errors import InputError
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.preparation.entries import copied, values_of
+from hpcluster.preparation.offsets import lie_far_out
 from hpcluster.preparation.parsing import parse_steps
 from hpcluster.preparation.scaling import Scaling
-from hpcluster.preparation.steps import SCALES, Columns, ColumnWeights, Scale, Standard, Step
+from hpcluster.preparation.steps import (
+    SCALES,
+    Affine,
+    Columns,
+    ColumnWeights,
+    Dense,
+    Scale,
+    Standard,
+    Step,
+)
 from hpcluster.preparation.steps.base import Arrays
 from hpcluster.result import Result
 from hpcluster.source import Rows, Source
@@ -59,11 +69,31 @@ class Preparation(NamedTuple):
                 learnt = dict(zip(Scaling._fields, result.scaling, strict=True))
             steps.append(step if step.learnt else _with_checked(step, learnt))
         preparation = cls(options, unit_length, tuple(steps))
+        if "offsets" in saved or (result.scaling is not None and not steps):
+            offsets = saved["offsets"] if result.scaling is None else result.scaling[0]
+            preparation = preparation.less_offsets(offsets, source)
         if (result.scaling is None) != (preparation.scaling is None):
             _refuse_damage("scaling")
         if preparation.outline(source).n_features != result.model.centers.shape[1]:
             _refuse_damage("centres")
+        model = result.model
+        cancels = preparation.outline(source).sparse and not unit_length
+        if cancels and lie_far_out(model.centers, model.inertia / max(model.sizes.sum(), 1)):
+            return preparation._with(Dense, source, preparation.dtype_of(source))
         return preparation
+
+    def less_offsets(self, offsets: np.ndarray, source: Source) -> Preparation:
+        """With a last step that takes these from the columns; see `preparation.offsets`."""
+        learnt = {"offset": offsets, "spread": np.ones(len(offsets))}
+        *steps, last = self._with(
+            Affine, source, self.steps[-1].dtype if self.steps else _WIDE
+        ).steps
+        return self._replace(steps=(*steps, _with_checked(last, learnt)))
+
+    def _with(self, kind: type[Step], source: Source, dtype: np.dtype) -> Preparation:
+        given = Columns(source.n_features, source.about.columns, source.sparse)
+        before = self.steps[-1].after() if self.steps else given
+        return self._replace(steps=(*self.steps, kind(kind.name, before, dtype)))
 
     @property
     def changes_rows(self) -> bool:
@@ -72,12 +102,13 @@ class Preparation(NamedTuple):
     @property
     def is_invertible(self) -> bool:
         """Whether the centres as they are fitted can be given in the input's units."""
-        return all(isinstance(step, Scale) for step in self.steps)
+        return all(step.is_invertible for step in self.steps)
 
     @property
     def scaling(self) -> Scaling | None:
         """That of the columns, if nothing else is done to them."""
-        return Scaling(**self.steps[0].learnt) if self.steps and self.is_invertible else None
+        learnt = self.steps[0].learnt if self.steps and self.is_invertible else None
+        return Scaling(**learnt) if learnt else None
 
     @property
     def n_bytes(self) -> int:
@@ -122,7 +153,7 @@ class Preparation(NamedTuple):
 
     def as_saved(self, source: Source) -> Arrays:
         """What `restored` needs beside the options and the `scaling`. It may be nothing."""
-        if not self.steps or _is_standard_alone(self.steps):
+        if not self.steps or (self.is_invertible and self.steps[0].dtype == _WIDE):
             return {}
         saved = {"bits": np.array(8 * self.steps[-1].dtype.itemsize)}
         if self.is_invertible:
@@ -132,7 +163,9 @@ class Preparation(NamedTuple):
         if (after := self.steps[-1].after()).origins is not None:
             saved["columns"] = np.array(after.names, object)
         for number, step in enumerate(self.steps):
-            if not isinstance(step, ColumnWeights):
+            if step.name == Affine.name:
+                saved["offsets"] = step.learnt["offset"]
+            elif not isinstance(step, ColumnWeights):
                 saved |= {f"steps/{number}/{name}": it for name, it in step.learnt.items()}
         return saved
 

@@ -28,6 +28,19 @@ def copied(rows: Rows, dtype: np.dtype) -> Rows:
     return rows.astype(dtype, order="C")
 
 
+def storing(rows: Csr, columns: np.ndarray) -> Csr:
+    """The same rows, each of which stores these ascending columns, as zeros if it lacked them."""
+    (n, d), wanted = rows.shape, np.zeros(rows.shape[1], bool)
+    wanted[columns] = True
+    if not len(columns) or np.count_nonzero(wanted[rows.indices]) == n * len(columns):
+        return rows
+    cells = rows.row_of_entries() * d + rows.indices
+    lacking = np.setdiff1d(np.add.outer(np.arange(n) * d, columns).ravel(), cells, True)
+    places, indptr = np.searchsorted(cells, lacking), np.searchsorted(lacking, np.arange(n + 1) * d)
+    data, indices = np.insert(rows.data, places, 0), np.insert(rows.indices, places, lacking % d)
+    return Csr(data, indices, rows.indptr + indptr, rows.shape)
+
+
 def rows_where(rows: Rows, flagged: np.ndarray) -> np.ndarray:
     """Which rows hold a flagged value, given one flag for each of `values_of(rows)`."""
     if isinstance(rows, Csr):

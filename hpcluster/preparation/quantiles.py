@@ -26,8 +26,8 @@ _NO_MASSES, _NO_ORIGIN = np.empty(0, np.int64), np.empty(0)
 
 
 def histogram_bytes(n_windows: int) -> int:
-    """Of each thread, with a copy."""
-    return 48 * n_windows << _bin_bits(n_windows)
+    """Of each thread, with the copies that adding and searching it make."""
+    return 72 * n_windows << _bin_bits(n_windows)
 
 
 def _bin_bits(n_windows: int) -> int:

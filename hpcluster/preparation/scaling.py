@@ -15,7 +15,7 @@ from hpcluster.source import Csr, Rows
 
 
 class Scaling(NamedTuple):
-    """Rows are clustered as (row - offset) / spread. For sparse rows the offset is zero."""
+    """Rows are clustered as (row - offset) / spread. Sparse rows must store any offset column."""
 
     offset: np.ndarray
     spread: np.ndarray

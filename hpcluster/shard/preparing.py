@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from hpcluster.core.parallel import Group
 from hpcluster.kernels.preparation.packing import pack, unpack
 from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
+from hpcluster.preparation.offsets import SAMPLED_ROWS, far_offsets
 from hpcluster.preparation.steps.base import Arrays, Step
 from hpcluster.preparation.survey import Survey
 from hpcluster.shard.block import ROWS, Block, lasting_bytes
@@ -22,6 +24,8 @@ from hpcluster.shard.memory.limits import size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, Rows, Source
+
+_OFFSETS = "column offsets"  # in a checkpoint
 
 
 def fit_preparation(
@@ -50,6 +54,26 @@ def fit_preparation(
                 learnt = monitor.step(key, functools.partial(learn, number, key))
             steps[number] = dataclasses.replace(step, learnt=learnt)
     return preparation._replace(steps=tuple(steps))
+
+
+def without_offsets(shard: Shard, reopen: Callable[[Preparation], Shard]) -> Shard:
+    """Collective. The shard, or if its sparse rows have columns far from zero, one less those.
+
+    A few evenly spaced rows decide, so that other sparse rows are spared a pass.
+    """
+    preparation, n_rows = shard.preparation, shard.n_samples
+    if not shard.sparse or preparation.unit_length or preparation.options.scale != "none":
+        return shard
+    count = min(n_rows, SAMPLED_ROWS)
+    sample = shard.take_as_stored((2 * np.arange(count) + 1) * n_rows // (2 * max(count, 1)))
+    assert isinstance(sample, Csr)
+    if (offsets := far_offsets(sample)) is None:
+        return shard
+    if (monitor := shard.monitor) and not preparation.steps and not monitor.recall(_OFFSETS):
+        monitor.journal.forget("")  # release 0.1.0 kept centres that lie at the offsets
+        monitor.keep(_OFFSETS, {"taken": True})
+    _release(shard)
+    return reopen(preparation.less_offsets(offsets, shard.source))
 
 
 def check_memory(need: int, what: str, remedy: str, capacity: Capacity) -> None:

@@ -47,12 +47,18 @@ def test_an_algorithm_is_one_file_and_one_line(cli, monkeypatch):
     "estimator",
     [
         KMeans(5, scale="standard"),
-        KMeans(5, metric="manhattan"),
-        KMeans(5, metric="msd"),
-        CLUBS(scale="standard"),
+        CLUBS(scale="robust"),
         PowerIterationClustering(5, scale="standard"),
     ],
     ids=repr,
+)
+def test_a_model_that_centred_dense_rows_centres_sparse_ones(estimator):
+    rows = ROWS * (np.quantile(ROWS, 0.3) < ROWS)
+    assert np.array_equal(estimator.fit(rows).predict(sparse.csr_array(rows)), estimator.labels_)
+
+
+@pytest.mark.parametrize(
+    "estimator", [KMeans(5, metric="manhattan"), KMeans(5, metric="msd")], ids=repr
 )
 def test_a_model_of_dense_rows_refuses_the_sparse_ones_that_it_would_misread(estimator, cli):
     estimator.fit(ROWS).save("model.h5")

@@ -133,7 +133,8 @@ def test_scales_are_scikit_learns_of_the_rows_repeated(scale, is_sparse, weighte
     ).preparation.scaling
     assert np.allclose(spread, exact.scale_, 1e-9, 0)
     middle = exact.mean_ if scale == "standard" else exact.center_
-    assert np.allclose((offset - middle * (not is_sparse)) / spread, 0)
+    centred = np.arange(5) == 4 if is_sparse else True
+    assert np.allclose((offset - middle * centred) / spread, 0)
 
 
 @both_kinds

@@ -4,10 +4,20 @@ from hpcluster.core.registry import Registry
 from hpcluster.preparation.steps.angle import Angle
 from hpcluster.preparation.steps.base import Columns, Step
 from hpcluster.preparation.steps.pca import Pca
-from hpcluster.preparation.steps.scales import ColumnWeights, Robust, Scale, Standard
+from hpcluster.preparation.steps.scales import Affine, ColumnWeights, Dense, Robust, Scale, Standard
 from hpcluster.preparation.steps.values import Arcsinh, Log1p, Normalize
 
-__all__ = ["SCALES", "STEPS", "ColumnWeights", "Columns", "Scale", "Standard", "Step"]
+__all__ = [
+    "SCALES",
+    "STEPS",
+    "Affine",
+    "ColumnWeights",
+    "Columns",
+    "Dense",
+    "Scale",
+    "Standard",
+    "Step",
+]
 
 STEPS: Registry[type[Step]] = Registry("prepare", Log1p, Arcsinh, Normalize, Pca, Angle)
 SCALES: Registry[type[Scale]] = Registry("scale", Standard, Robust)

@@ -46,6 +46,7 @@ class Step(ABC):
     argument: ClassVar[str] = ""  # what the positive number after its colon is, if it takes one
     example: ClassVar[str] = ""  # of that number
     overwrites: ClassVar[bool] = True  # the rows that `apply` is given
+    is_invertible: ClassVar[bool] = False  # by the result's `scaling`, or with nothing
     mixes_columns: ClassVar[bool] = False  # so that column weights must come before it
     domain: ClassVar[str] = "its result is too large"  # why it can give NaN or infinity
 
