@@ -36,6 +36,8 @@ def fit_preparation(
     steps = list(preparation.steps)
 
     def learn(number: int, key: str) -> Arrays:
+        if source.weighted and preparation.is_invertible:
+            monitor.journal.forget("")  # release 0.1.0 kept centres that were scaled unweighted
         step, earlier = steps[number], Preparation(preparation.options, steps=tuple(steps[:number]))
         given = source, group, resources, earlier, functools.partial(_learning_needs, step), monitor
         if step.before.sparse and not source.in_memory:
