@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from hpcluster.clubs.sample import sample_size
+from hpcluster.clubs.space import MOST_AXES
 from hpcluster.shard.memory.limits import MB
 from hpcluster.shard.memory.needs import Capacity, Needs
 
-_BYTES_PER_SAMPLED_VALUE = 48  # float64, as drawn, projected, jittered and sorted
+_BYTES_PER_SAMPLED_VALUE = (
+    24  # float64, as drawn and as joined, and a share on the grid or jittered
+)
+_BYTES_PER_GRAPH_POINT = 2000  # 32 edges, and the working arrays of a step that visits them all
+_MOST_GRAPH_POINTS = 1 << 14
+_REGIONS_BYTES = 32 * MB  # the samples of a batch of regions, or of the outliers
 _STATE_BYTES_PER_ROW = 6  # a label, and under the published rules the row's box
 
 
 def clubs_needs(capacity: Capacity) -> Needs:
-    source = capacity.source
-    n_values = min(source.n_samples, 1 << 16) * source.n_features
-    samples = min(_BYTES_PER_SAMPLED_VALUE * n_values, 64 * MB)
-    return Needs(samples=samples, state_per_row=_STATE_BYTES_PER_ROW)
+    n, d = capacity.source.n_samples, capacity.source.n_features
+    sample = _BYTES_PER_SAMPLED_VALUE * min(n, sample_size(d)) * d
+    # The graph of wide rows has twice the points, to find their communities.
+    graph = _BYTES_PER_GRAPH_POINT * min(n, _MOST_GRAPH_POINTS * (1 + (d > MOST_AXES)))
+    regions = min(_REGIONS_BYTES, 8 * n * (min(d, MOST_AXES) + 2))
+    return Needs(samples=sample + max(graph, regions), state_per_row=_STATE_BYTES_PER_ROW)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcluster.kernels.base import hashing
 from hpcluster.kernels.clubs import boxes as clubs_boxes
+from hpcluster.kernels.clubs import rows as clubs_rows
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
@@ -48,9 +49,8 @@ def draw_of(block: Block, places: np.ndarray, points: np.ndarray) -> Draw:
 
 def identities_of(points: np.ndarray) -> np.ndarray:
     """A hash in (0, 1) of each point's values."""
-    words = (points + 0.0).view(np.int64)
     factors = np.random.default_rng(0).integers(1 << 62, size=points.shape[1]) | 1
-    return np.asarray(hashing.uniforms_at(0, np.einsum("pa,a->p", words ^ (words >> 32), factors)))
+    return np.asarray(hashing.uniforms_at(0, clubs_rows.digests(points, factors)))
 
 
 class PointSample:

@@ -49,6 +49,12 @@ class NeighbourGraph:
         """A distance that falls as the density at a point rises."""
         return self.distances[:, N_NEIGHBOURS // 4]
 
+    def growths(self) -> np.ndarray:
+        """One over the dimension around each point, by Levina and Bickel's estimate."""
+        ranks = np.arange(N_NEIGHBOURS // 4, self.distances.shape[1])
+        logs = np.log(self.distances[:, -1] / self.distances[:, ranks[0] - 1])
+        return np.asarray(logs / (1 / ranks).sum())
+
     def parts(self) -> tuple[np.ndarray, np.ndarray]:
         """The part of each point, where real gaps separate the parts; and flags for inner points.
 

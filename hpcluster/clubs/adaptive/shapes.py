@@ -14,6 +14,7 @@ import numpy as np
 from hpcluster.clubs.adaptive.graph import LEAST_PART, NeighbourGraph
 from hpcluster.clubs.components import Components
 from hpcluster.clubs.mixture import Mixture
+from hpcluster.kernels.clubs import graphs as clubs_graphs
 
 # Along its length, a tile has a kurtosis of 1.8, and a Gaussian has 3 unless neighbours clip it.
 _BELL_KURTOSIS = 2.3
@@ -21,13 +22,10 @@ _GAUSSIAN_KURTOSIS = 3.0
 _THICKEST_TILE = 4  # in effective dimensions; Gaussians that tile a thicker body leave no dips
 _CLUMP_SHARE = 0.01  # a few points that are less of the sample may be chance in a cluster's tail
 _WHOLE = 0.8  # of a bell lies in one part
-_N_CLOSE = 16  # an edge crosses a border if each end is among this many nearest of the other
-_NECK = 1 / 3  # of the edges that cross the narrower body
-# How far the root of a neck's count must fall short. On a curve, chance can sever every edge.
-_NECK_DEPTHS = 9.0, 5.0
-_NECK_DIMENSIONS = 1.0, 1.7  # where those hold: a curve, and a patch whose edges lower its estimate
+_NECK = 0.38  # of the edges that cross the narrower body
+# How far the root of a neck's width must fall short of a body's. Chance can all but sever a curve.
+_NECK_DEPTHS = 12.0, 5.0  # in one dimension, and in two or more
 _FARTHEST_TILES = 4.0  # the distance of two centres over the sum of their deviations; 1.7 is usual
-_RIDGE = 1e-3
 SPARSEST = 2.0  # a point's spacing over its part's, beyond which it may be noise
 
 
@@ -123,63 +121,6 @@ def _medians(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarra
     return np.where(sizes > 0, np.append(ranked, 0)[sizes.cumsum() - (sizes + 1) // 2], 0)
 
 
-class _Borders:
-    """Where the cells touch, and how many edges cross there and through the cells themselves."""
-
-    def __init__(self, graph: NeighbourGraph, cells: np.ndarray, parts: np.ndarray) -> None:
-        own, theirs = cells >= 0, cells[graph.neighbours]
-        self.graph, self.sizes = graph, np.bincount(cells[own])
-        self.summaries = Components.of_groups(graph.points[own], graph.weights[own], cells[own])
-        self.members = np.split(
-            np.argsort(cells, kind="stable"), (~own).sum() + self.sizes.cumsum() - self.sizes
-        )[1:]
-        self.near, lengths = graph.neighbours[:, :_N_CLOSE], graph.distances[:, :_N_CLOSE]
-        self.mutual = lengths <= lengths[:, -1].copy()[self.near]
-
-        points, ranks = np.nonzero((theirs != cells[:, None]) & (theirs >= 0) & own[:, None])
-        within = parts[points] == parts[graph.neighbours[points, ranks]]
-        points, ranks, m = points[within], ranks[within], len(self.sizes)
-        ends = np.sort([cells[points], theirs[points, ranks]], axis=0)
-        keys, pairs, n_edges = np.unique(
-            ends[0] * m + ends[1], return_inverse=True, return_counts=True
-        )
-        close = (ranks < _N_CLOSE) & self.mutual[points, np.minimum(ranks, _N_CLOSE - 1)]
-        contacts = np.bincount(pairs, close, len(keys))
-        order = np.lexsort((-n_edges, -contacts))
-        self.pairs, self.contacts = np.column_stack(np.divmod(keys[order], m)), contacts[order]
-
-    def width(self, cell: int, normal: np.ndarray) -> int:
-        """The edges that a plane through the cell's centre would sever."""
-        own, points = self.members[cell], self.graph.points
-        middle = (self.summaries.means[cell] * normal).sum()
-        beyond = np.einsum("pa,a->p", points[own], normal) > middle
-        others = np.einsum("pka,a->pk", points[self.near[own]], normal) > middle
-        return int((self.mutual[own] & (others != beyond[:, None])).sum())
-
-    def width_beside(self, pair: np.ndarray) -> int:
-        """The lesser width of two cells, parallel to the plane that separates them best."""
-        units = self.graph.units
-        spread = self.summaries[pair].covariances.sum(axis=0) / np.outer(units, units)
-        spread += np.eye(len(units)) * (_RIDGE * spread.trace() + 1e-300)
-        normal = np.linalg.solve(spread, np.diff(self.summaries.means[pair], axis=0)[0] / units)
-        return min(self.width(cell, normal / units) for cell in pair)
-
-    def growths(self) -> np.ndarray:
-        """One over each cell's dimension, by Levina and Bickel's estimate from the distances."""
-        lengths = self.graph.distances
-        ranks = np.arange(_N_CLOSE // 2, lengths.shape[1])
-        logs = np.log(lengths[:, -1] / lengths[:, ranks[0] - 1]) / (1 / ranks).sum()
-        return np.array([logs[own].mean() for own in self.members])
-
-    def adjacent(self, pair: np.ndarray) -> bool:
-        """Whether two cells are as near as tiles are. Tiny clusters share edges from afar."""
-        both = self.summaries[pair]
-        step = both.means[1] - both.means[0]
-        normal = step / np.square(self.graph.units)
-        reach = np.sqrt(np.einsum("a,pab,b->p", normal, both.covariances, normal).clip(0)).sum()
-        return bool((step * normal).sum() < _FARTHEST_TILES * reach)
-
-
 def _joined(
     graph: NeighbourGraph,
     cells: np.ndarray,
@@ -187,25 +128,63 @@ def _joined(
     groups: np.ndarray,
     bells: np.ndarray,
 ) -> np.ndarray:
-    """The cells' groups, after joining them across their widest contacts first.
+    """The cells' groups, after joining them across their widest borders first.
 
-    A thin bridge so joins one of two bodies, and is then a neck between them.
+    A thin bridge so joins one of two bodies, and is then a neck between them. Widths are counts of
+    mutual edges, each of whose ends is a neighbour of the other.
     """
     if bells.all():
         return groups
-    borders, has_bell = _Borders(graph, cells, parts), np.bincount(groups, bells) > 0
-    normals = along_length(graph, borders.summaries)
-    widths = np.array([borders.width(*across) for across in enumerate(normals)])
-    facts = np.ones(len(groups)), widths, borders.growths()
-    sums = np.column_stack([np.bincount(groups, it * borders.sizes) for it in facts])
-    for pair, contact in zip(borders.pairs, borders.contacts, strict=True):
+    own, has_bell = cells >= 0, np.bincount(groups, bells) > 0
+    summaries = Components.of_groups(graph.points[own], graph.weights[own], cells[own])
+    mutual = graph.distances <= graph.distances[:, -1].copy()[graph.neighbours]
+    pairs, borders = _borders(graph, cells, parts, mutual)
+    near = _adjacent(summaries, pairs, graph.units)
+    # Over each group's points: their count, their cell's width, and one over their dimension.
+    facts = np.ones(len(graph)), _widths(graph, cells, summaries, mutual)[cells], graph.growths()
+    sums = np.column_stack([np.bincount(groups[cells[own]], it[own]) for it in facts])
+    for pair, border in zip(pairs[near], borders[near], strict=True):
         a, b = both = groups[pair]
-        if a == b or has_bell[both].all() or not borders.adjacent(pair):
+        if a == b or has_bell[both].all():
             continue
-        _, usual_widths, growths = sums[both].T / sums[both, 0]
-        width = max(usual_widths.min(), borders.width_beside(pair))
-        depth = np.interp(1 / max(growths.max(), 1e-9), _NECK_DIMENSIONS, _NECK_DEPTHS)
-        if contact >= _NECK * width or width**0.5 - contact**0.5 <= depth:
+        _, width, growth = (sums[both] / sums[both, :1]).min(axis=0)
+        depth = np.interp(1 / max(growth, 1e-9), (1, 2), _NECK_DEPTHS)
+        if border >= _NECK * width or width**0.5 - border**0.5 <= depth:
             groups = np.where(groups == b, a, groups)
             has_bell[a], sums[a] = has_bell[both].any(), sums[both].sum(axis=0)
     return groups
+
+
+def _borders(
+    graph: NeighbourGraph, cells: np.ndarray, parts: np.ndarray, mutual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of cells that share edges within a part, and their borders, widest first."""
+    theirs, m = cells[graph.neighbours], cells.max() + 1
+    points, ranks = np.nonzero((theirs != cells[:, None]) & (theirs >= 0) & (cells >= 0)[:, None])
+    within = parts[points] == parts[graph.neighbours[points, ranks]]
+    points, ranks = points[within], ranks[within]
+    ends = np.sort([cells[points], theirs[points, ranks]], axis=0)
+    keys, pairs, n_edges = np.unique(ends[0] * m + ends[1], return_inverse=True, return_counts=True)
+    widths = np.bincount(pairs, mutual[points, ranks], len(keys))
+    order = np.lexsort((-n_edges, -widths))
+    return np.column_stack(np.divmod(keys[order], m)), widths[order]
+
+
+def _widths(
+    graph: NeighbourGraph, cells: np.ndarray, summaries: Components, mutual: np.ndarray
+) -> np.ndarray:
+    """The edges that a cut across the middle of each cell would sever."""
+    normals = along_length(graph, summaries)
+    middles, widths = np.einsum("ma,ma->m", summaries.means, normals), np.zeros(len(normals))
+    clubs_graphs.count_severed(
+        graph.points, graph.neighbours, mutual, cells, normals, middles, widths
+    )
+    return widths
+
+
+def _adjacent(summaries: Components, pairs: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Flags the pairs that are as near as tiles are. Tiny clusters share edges from afar."""
+    steps = np.diff(summaries.means[pairs], axis=1)[:, 0]
+    normals, covariances = steps / np.square(units), summaries.covariances[pairs]
+    reaches = np.sqrt(np.einsum("pa,pcab,pb->pc", normals, covariances, normals).clip(0))
+    return np.asarray((steps * normals).sum(axis=1) < _FARTHEST_TILES * reaches.sum(axis=1))

@@ -146,6 +146,33 @@ def join_but_for_gaps(
         parents[point] = _root(parents, point)
 
 
+@inline
+def _height(points: np.ndarray, point: int, normals: np.ndarray, cell: int) -> float:
+    total = 0.0
+    for axis in range(np.uint64(points.shape[1])):
+        total += points[np.uint64(point), axis] * normals[np.uint64(cell), axis]
+    return total
+
+
+@kernel
+def count_severed(
+    points: np.ndarray,
+    neighbours: np.ndarray,
+    counted: np.ndarray,
+    cells: np.ndarray,
+    normals: np.ndarray,
+    levels: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Count the edges from each cell's points that cross its plane, normal · x = level."""
+    for point, cell in enumerate(cells):
+        if cell >= 0:
+            above = _height(points, point, normals, cell) > levels[cell]
+            for rank in range(neighbours.shape[1]):
+                other = _height(points, np.int64(neighbours[point, rank]), normals, cell)
+                counts[cell] += counted[point, rank] and (other > levels[cell]) != above
+
+
 @kernel
 def move_nodes(
     starts: np.ndarray,

@@ -86,3 +86,16 @@ def add_squares(
             sizes[label] += 1
             squared = cost(rows, row, centers, label, EUCLIDEAN)
             add_to_bins(bins, 0, squared * (weights[row] if len(weights) else 1.0))
+
+
+@kernel
+def digests(points: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """A word for each point, which is the same for equal points. -0 equals 0."""
+    found = np.empty(len(points), np.int64)
+    for row in range(len(points)):
+        total = 0
+        for axis in range(np.uint64(len(factors))):
+            word = simd.reinterpret(points[row, axis] + 0.0, np.int64)
+            total += (word ^ (word >> 32)) * factors[axis]
+        found[row] = total
+    return found
