@@ -62,8 +62,9 @@ def cover(
         if not halvings_left:
             break
         owners = mixture.owners(graph.points)
-        wrong = (owners >= 0) & (np.append(mixture.clusters, -1)[owners] != wanted)
-        claimants = np.append(np.flatnonzero(stays), numbers)[owners[wrong]]
+        # An old component's fringe may well go to the noise.
+        wrong = (np.append(mixture.clusters, -1)[owners] != wanted) & ((owners >= 0) | (slots >= k))
+        claimants = np.append(np.flatnonzero(stays), numbers)[owners[wrong & (owners >= 0)]]
         errors = np.bincount(np.append(slots[wrong], claimants), minlength=len(counts))
         faulty = (errors > _TOLERATED * counts) & (counts >= 2 * _LEAST_POINTS)
         if not faulty.any():

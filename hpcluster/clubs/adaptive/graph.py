@@ -22,7 +22,7 @@ _QUERIES_AT_ONCE = 512
 # A gap is where the balls that join two groups of points hold no more than this many.
 _IN_GAP = 3
 # Among the many ways to draw a border, chance finds this much deviance in each of its balls.
-_CHANCE_PER_BALL = 2.0
+_CHANCE_PER_BALL = 1.5
 _EVIDENCE_BEYOND_SEARCH = 1.5  # a gap needs this, and the log of the places where it could be
 _CLUMP_PEAK, _CLUMP_ERRORS = (
     1.25,

@@ -51,10 +51,12 @@ def follow_shapes(graph: NeighbourGraph, mixture: Mixture, projected: bool) -> C
     inside = (labels >= 0) | (dense & ~np.isin(parts, homes[bells]))
     keys = np.where(inside, parts * len(bells) + owners + 1, -1)
     keys, cells = np.unique(np.append(keys, -1), return_inverse=True)
-    cells, (cell_parts, components) = cells[:-1] - 1, np.divmod(keys[1:], len(bells))
-    components -= 1
+    cells, components = cells[:-1] - 1, keys[1:] % len(bells) - 1
     known = np.append(mixture.clusters, -1)[components]
-    groups = np.unique(cell_parts * len(bells) + known, return_inverse=True)[1]
+    # A bell's cells start as one group, and every other cell alone.
+    groups = np.unique(
+        np.where(bells[known], -1 - known, np.arange(len(known))), return_inverse=True
+    )[1]
     if len(groups):
         groups = _joined(graph, cells, parts, groups, bells[known])
     return Cells(cells, components, groups)

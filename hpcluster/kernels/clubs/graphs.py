@@ -80,7 +80,7 @@ def _evidence(
     """
     for count in range(len(histogram)):
         histogram[count] = 0
-    size, n_balls, point = 0, 0.0, side
+    size, n_border, point = 0, 0, side
     while point >= 0:
         count, borders = 0, False
         for rank in range(neighbours.shape[1]):
@@ -89,14 +89,16 @@ def _evidence(
             count += distances[point, rank] <= length
             borders = borders or _root(parents, np.int64(neighbours[point, rank])) == other
         histogram[count] += 1
-        size, n_balls, point = size + 1, n_balls + borders / (count + 1), following[point]
+        size, n_border, point = size + 1, n_border + borders, following[point]
     median, below = 0, histogram[0]
     while 2 * below < size:
         median += 1
         below += histogram[median]
     if median <= in_gap:
         return 0.0
-    return max(n_balls, 1.0) * (median - in_gap - in_gap * math.log(median / in_gap) - chance)
+    # On a curve, a ball that is empty on one side only can be a gap.
+    deviance = min(median - in_gap - in_gap * math.log(median / in_gap), median / 2)
+    return max(n_border / median, 1.0) * (deviance - chance)
 
 
 @kernel
