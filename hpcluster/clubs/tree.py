@@ -65,19 +65,6 @@ class Boxes:
         both._extend(replace(other, parent=parent, first_child=first_child))
         return both
 
-    def breadth_first(self) -> tuple[Boxes, np.ndarray]:
-        """The same tree, numbered level by level, and each box's new number."""
-        levels = [np.flatnonzero(self.parent < 0)]
-        while len(levels[-1]):
-            children = np.flatnonzero(np.isin(self.parent, levels[-1]))
-            places = self.slots(levels[-1])[self.parent[children]]
-            levels.append(children[np.argsort(places, kind="stable")])
-        order = np.concatenate(levels)
-        numbers = np.append(np.argsort(order), -1)
-        boxes = Boxes(*(values[order] for values in vars(self).values()))
-        boxes.parent, boxes.first_child = numbers[boxes.parent], numbers[boxes.first_child]
-        return boxes, numbers[:-1]
-
     def depth(self) -> int:
         """The number of levels, the root's included."""
         level, count = np.flatnonzero(self.axis < 0), 0

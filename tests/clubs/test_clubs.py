@@ -13,6 +13,7 @@ from benchmarks.clubs import mixtures
 from hpcluster import CLUBS
 from hpcluster.algorithms import ALGORITHMS
 from hpcluster.clubs import fit as skeleton
+from hpcluster.clubs.adaptive import regions
 from hpcluster.clubs.tree import DROPPED, HALVED, MERGED
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Journal, Monitor
@@ -38,6 +39,7 @@ def labels_in(shard):
 
 def fit(rows, weights=None, monitor=None, **options):
     shard = shard_of(rows, weights, **options)
+    shard.monitor = monitor
     return skeleton.fit_clubs(shard, shard.options, monitor), labels_in(shard)
 
 
@@ -330,3 +332,15 @@ def test_what_cannot_be_clustered_is_refused():
         fit(np.ones((5, 2)), np.zeros(5))
     with pytest.raises(InputError, match="5,000 columns"):
         fit(np.ones((3, 5000)))
+
+
+def test_a_search_by_regions_resumes_with_those_that_are_left(small_sample, monkeypatch):
+    monkeypatch.setattr(regions, "_MOST_CLUSTERS", 32)
+    rows, whole = mixtures.crowd(150, 2, 60, 0.1, seed=1)[0], Notebook()
+    expected = bits(*fit(rows, monitor=Monitor(journal=whole)))
+    searched = [key for key in whole.pages if "region" in key]
+    calls, search = [], regions._search
+    monkeypatch.setattr(regions, "_search", lambda *given: calls.append(1) or search(*given))
+    journal = Notebook(list(whole.pages.items())[: list(whole.pages).index(searched[3])])
+    assert bits(*fit(rows, monitor=Monitor(journal=journal))) == expected
+    assert len(calls) == len(searched) - 3

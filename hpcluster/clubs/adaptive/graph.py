@@ -86,7 +86,11 @@ class NeighbourGraph:
         means = octaves.mean(axis=0)
         peak = int((means - _CLUMP_ERRORS * octaves.std(axis=0) / math.sqrt(len(self))).argmax())
         error = _CLUMP_ERRORS * octaves[:, peak].std() / math.sqrt(len(self))
-        return int(len(self) / firsts[peak]) if means[peak] - error > _CLUMP_PEAK * means[-1] else 0
+        return (
+            int(len(self) / (1.5 * firsts[peak]))
+            if means[peak] - error > _CLUMP_PEAK * means[-1]
+            else 0
+        )
 
 
 def distance_units(variances: np.ndarray) -> np.ndarray:

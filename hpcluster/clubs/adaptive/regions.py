@@ -9,15 +9,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.clubs.adaptive.graph import NeighbourGraph
+from hpcluster.clubs.adaptive.graph import LEAST_PART, NeighbourGraph
 from hpcluster.clubs.adaptive.search import Search
 from hpcluster.clubs.components import Components
 from hpcluster.clubs.labeling import batch_rows
 from hpcluster.clubs.mixture import Mixture
+from hpcluster.clubs.records import flatten, restore
 from hpcluster.clubs.sample import Draw, PointSample, draw_of, sample_size
 from hpcluster.clubs.sharing import deliver, share_out
 from hpcluster.clubs.space import Space
@@ -33,6 +33,7 @@ from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource
 
 VALUES_AT_ONCE = 1 << 22  # in the samples that a rank holds
+_KEY = "clubs/refining/region {}"  # of a finding, in a checkpoint
 _MOST_CLUSTERS = 128  # that one search is trusted with
 _AIMED_CLUSTERS = 64
 _LEAST_SEEN = 40  # a cluster of fewer sampled rows suggests that smaller ones were missed
@@ -44,7 +45,8 @@ _CUT_DEVIATIONS = 2.0  # a component that is nearer to a face was cut by it
 _CUT_STEP = 2.0  # the most that its log density may differ from that across the face
 
 
-class Finding(NamedTuple):
+@dataclasses.dataclass
+class Finding:
     """What the search of one region gave. Counts are in units of the input's weight."""
 
     components: Components
@@ -72,42 +74,50 @@ def n_halvings(search: Search, state: FitState, graph: NeighbourGraph, least_sma
 def search_regions(
     first: Search, space: Space, graph: NeighbourGraph, first_halvings: int
 ) -> FitState:
-    """Collective. The clusters of all regions. The boxes are the regions; there is no history."""
-    shard, seed, monitor = (
-        first.rows.parent,
-        first.rows.seed,
-        first.rows.parent.monitor or Monitor(),
-    )
-    boxes = Boxes.root(first.domain.low, first.domain.high)
+    """Collective. The clusters of all regions. The boxes are the regions; there is no history.
+
+    Regions take their turns in the order of their making, so batches change no number and no bit.
+    """
+    shard, boxes = first.rows.parent, Boxes.root(first.domain.low, first.domain.high)
     boxes.size[0] = shard.survey.n_weighted
     waiting = _cut(boxes, 0, graph.points, graph.units, first_halvings)
-    size, findings = sample_size(space.width), {}
+    findings: dict[int, Finding] = {}
     while waiting:
-        values = np.minimum(boxes.size[waiting], size).cumsum() * (space.width + 2)
-        count = max(shard.group.size, int((values <= VALUES_AT_ONCE * shard.group.size).sum()))
-        batch, waiting = np.array(waiting[:count]), waiting[count:]
-        rates = np.minimum(size / boxes.size[batch], 1)
-        draws = _samples(shard, space, boxes, batch, rates, seed)
-        work = functools.partial(_search, shard, seed, space.projected, draws, rates)
-        for region, found in zip(
-            batch, share_out(shard, "searching regions", len(batch), work), strict=True
-        ):
-            if found.n_halvings and (
-                pieces := _cut(boxes, region, found.guide, graph.units, found.n_halvings)
-            ) != [region]:
+        values = np.minimum(boxes.size[waiting], sample_size(space.width)) * (space.width + 2)
+        count = max(shard.group.size, (values.cumsum() <= VALUES_AT_ONCE * shard.group.size).sum())
+        batch, waiting = waiting[:count], waiting[count:]
+        for region, found in _findings(first, space, boxes, batch).items():
+            pieces = _cut(boxes, region, found.guide, graph.units, found.n_halvings)
+            if len(pieces) > 1:
                 waiting += pieces
             else:
-                findings[int(region)] = found
-        monitor.listener.note(f"searched {len(batch):,} regions; {len(waiting):,} are left")
+                findings[region] = found
+        if shard.monitor:
+            shard.monitor.listener.note(f"searched {len(batch):,} regions; {len(waiting):,} wait")
     return shard.group.on_root(lambda: _assembled(boxes, findings).scaled(1 / first.row_weight))
+
+
+def _findings(first: Search, space: Space, boxes: Boxes, regions: list[int]) -> dict[int, Finding]:
+    """Collective. Search these regions, but for those that a checkpoint holds."""
+    shard, seed = first.rows.parent, first.rows.seed
+    monitor = shard.monitor or Monitor()
+    states = {region: monitor.recall(_KEY.format(region)) for region in regions}
+    if len(new := np.array([region for region in regions if states[region] is None])):
+        rates = np.minimum(sample_size(space.width) / boxes.size[new], 1)
+        draws = _samples(shard, space, boxes, new, rates, seed)
+        work = functools.partial(_search, shard, seed, space.projected, draws, rates)
+        found = share_out(shard, "searching regions", len(new), work)
+        for region, finding in zip(new.tolist(), found, strict=True):
+            states[region] = state = flatten(finding)
+            monitor.keep(_KEY.format(region), state)
+    return {region: restore(Finding, state or {}) for region, state in states.items()}
 
 
 def _cut(boxes: Boxes, region: int, guide: np.ndarray, units: np.ndarray, depth: int) -> list[int]:
     """Halve a region `depth` times, each across its widest axis where few points lie."""
-    spreads = np.subtract(*np.quantile(guide, [0.9, 0.1], axis=0)) / units
-    if not depth or len(guide) < 4 or not spreads.any():
+    if not depth or len(guide) < LEAST_PART:
         return [region]
-    axis = int(spreads.argmax())
+    axis = int((np.subtract(*np.quantile(guide, [0.9, 0.1], axis=0)) / units).argmax())
     values, window = np.sort(guide[:, axis]), max(1, len(guide) // _CUT_WINDOWS)
     first, last = (int(len(values) * share) for share in _CUT_RANGE)
     first += int((values[first + window : last + window] - values[first:last]).argmax())
@@ -171,9 +181,7 @@ def _search(
 
 
 def _assembled(boxes: Boxes, findings: dict[int, Finding]) -> FitState:
-    """One mixture over the regions' usual noise. It is in the tree's order, not the batches'."""
-    boxes, numbers = boxes.breadth_first()
-    findings = dict(sorted((int(numbers[region]), found) for region, found in findings.items()))
+    """One mixture, over the regions' usual noise."""
     levels = [found.mixture.noise_level for found in findings.values()]
     mixture = Mixture.join([it.mixture for it in findings.values()], float(np.median(levels)))
     components = Components.join([found.components for found in findings.values()])
