@@ -25,6 +25,7 @@ N_TYPES, N_COMPONENTS = 20, 50
 BATCH = 10_000
 PEER = """
 import json, sys
+from importlib.metadata import version
 import scanpy as sc
 from sklearn.cluster import KMeans
 cells = sc.read_h5ad(sys.argv[1])
@@ -33,7 +34,7 @@ sc.pp.log1p(cells)
 sc.pp.pca(cells, n_comps=int(sys.argv[2]))
 labels = KMeans(int(sys.argv[3]), random_state=0).fit_predict(cells.obsm["X_pca"])
 variance = float(cells.uns["pca"]["variance"].sum()) * (1 - 1 / len(labels))
-print(json.dumps({"variance": variance, "labels": labels.tolist(), "version": sc.__version__}))
+print(json.dumps({"variance": variance, "labels": labels.tolist(), "version": version("scanpy")}))
 """
 
 

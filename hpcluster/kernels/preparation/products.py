@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import overload
 
 from hpcluster.kernels.base import simd
-from hpcluster.kernels.base.compile import inline, kernel
+from hpcluster.kernels.base.compile import inline, kernel, routine
 from hpcluster.kernels.base.simd import get
 from hpcluster.source import Csr
 
@@ -81,47 +81,47 @@ def _store_pair(array: np.ndarray, offset: int, first: Any, second: Any) -> None
     simd.store(array, offset + _W, second)
 
 
-@inline
-def _strip_columns(rows: Csr, width: int) -> int:
+@routine
+def _strips(rows: Csr, width: int) -> list[range]:
     """Sparse rows are taken in strips of columns, whose part of the dense matrix stays in cache."""
     n, d = rows.shape
-    return max(_STRIP_BYTES // (8 * width), 1 + _LEAST_RUN * n * d // (1 + len(rows.data)))
+    size = max(_STRIP_BYTES // (8 * width), 1 + _LEAST_RUN * n * d // (1 + len(rows.data)))
+    return [range(first, min(first + size, d)) for first in range(0, d, size)]
 
 
 @inline
-def _next_run(rows: Csr, reached: np.ndarray, row: int, column: int) -> tuple[int, int]:
-    """A row's entries from where it has `reached` up to `column`, which it has then reached."""
-    later = get(reached, min(row + _ROWS_AHEAD, rows.shape[0]))  # the runs lie far apart
+def _next_run(
+    rows: Csr, reached: np.ndarray, row: int, strip: range, matrix: np.ndarray
+) -> tuple[int, int]:
+    """A row's entries from where it has `reached` to the end of a strip, which it then has reached.
+
+    Meanwhile a later row's run is fetched, and this row's share of the next strip of `matrix`.
+    """
+    (n, d), width = rows.shape, matrix.shape[1]
+    later = get(reached, min(row + _ROWS_AHEAD, n))
     for entry in range(later, later + 4 * _LEAST_RUN, _LEAST_RUN):
         simd.prefetch(rows.indices, entry)
         simd.prefetch(rows.data, entry)
+    if len(rows.data) > d:  # or most of that strip would go unused
+        share = (strip.stop - strip.start) // n + 1
+        first = (strip.stop + row * share) * width
+        for at in range(first, first + share * width, _LINE):
+            simd.prefetch(matrix, at)
     start = stop = get(reached, row)
     end = get(rows.indptr, row + 1)
-    while stop < end and get(rows.indices, stop) < column:
+    while stop < end and get(rows.indices, stop) < strip.stop:
         stop += 1
     reached[row] = stop
     return start, stop
-
-
-@inline
-def _fetch_share(matrix: np.ndarray, first: int, strip: int, rows: Csr, row: int) -> None:
-    """Each row asks for a share of the strip that starts at `first`, if most of it will be used."""
-    if len(rows.data) > rows.shape[1]:
-        share = (strip // rows.shape[0] + 1) * matrix.shape[1]
-        start = first * matrix.shape[1] + row * share
-        for at in range(start, min(start + share, (first + strip) * matrix.shape[1]), _LINE):
-            simd.prefetch(matrix, at)
 
 
 @kernel
 def add_sparse_product(out: np.ndarray, rows: Csr, shift: np.ndarray, right: np.ndarray) -> None:
     """out += rows @ right, with each column's `shift` taken from its stored values."""
     width, reached = out.shape[1], rows.indptr.copy()
-    strip = _strip_columns(rows, width)
-    for first in range(0, rows.shape[1], strip):
+    for strip in _strips(rows, width):
         for row in range(rows.shape[0]):
-            start, stop = _next_run(rows, reached, row, first + strip)
-            _fetch_share(right, first + strip, strip, rows, row)
+            start, stop = _next_run(rows, reached, row, strip, right)
             for at in range(0, width, 4 * _W):
                 a, b = _load_pair(out, row * width + at)
                 c, e = _load_pair(out, row * width + at + 2 * _W)
@@ -141,11 +141,9 @@ def add_transposed_sparse_product(
 ) -> None:
     """out += rows.T @ right, with each stored value taken as (value - shift) × scale."""
     width, reached = out.shape[1], rows.indptr.copy()
-    strip = _strip_columns(rows, width)
-    for first in range(0, rows.shape[1], strip):
+    for strip in _strips(rows, width):
         for row in range(rows.shape[0]):
-            start, stop = _next_run(rows, reached, row, first + strip)
-            _fetch_share(out, first + strip, strip, rows, row)
+            start, stop = _next_run(rows, reached, row, strip, out)
             for at in range(0, width, 4 * _W):
                 r0, r1 = _load_pair(right, row * width + at)
                 r2, r3 = _load_pair(right, row * width + at + 2 * _W)
