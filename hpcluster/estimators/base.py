@@ -164,7 +164,9 @@ class Clusterer(ClusterMixin, BaseEstimator):
         model, self._result = result.model, result
         self.cluster_centers_, self.cluster_sizes_ = result.centers.copy(), model.sizes
         self.n_clusters_, self.inertia_ = len(model.centers), model.inertia
-        self.n_iter_, self.prepared_centers_ = model.n_iter, model.centers.copy()
+        self.n_iter_, self.prepared_centers_ = model.n_iter, self.cluster_centers_
+        if result.centers is not model.centers:  # otherwise a third copy would only cost memory
+            self.prepared_centers_ = model.centers.copy()
 
     def _fitted(self) -> Result:
         if not self.__sklearn_is_fitted__():
