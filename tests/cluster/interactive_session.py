@@ -13,6 +13,8 @@ TYPED = [
     f"timeout 60 srun -n 2 bash -c 'timeout 60 {KMEANS}; true' >step.json </dev/null",
 ]
 
+# Open MPI would take this SLURM's node for another host, since it has another name.
+os.environ |= {"PRTE_MCA_ras": "^slurm", "PRTE_MCA_plm": "^slurm"}
 process, terminal = pty.fork()
 if not process:
     plugin = os.environ.get("SLURM_MPI_TYPE", "pmi2")

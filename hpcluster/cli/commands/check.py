@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 USAGE = "[options]"
 EXAMPLES = """\
-hpcluster check
+hpcluster check                                      on this machine, as one process
 mpirun -n 4 hpcluster check
-srun --nodes=2 --ntasks-per-node=8 hpcluster check
+srun --nodes=2 --ntasks-per-node=8 hpcluster check --json
 """
 
 
