@@ -23,6 +23,7 @@ from hpcluster.store.heaps import CheckedBytes, CheckedFile
 from hpcluster.store.results import checksums, layout
 from hpcluster.store.results.checksums import MANIFEST, RUN_ROWS
 from hpcluster.store.results.values import decoded
+from hpcluster.store.results.version_1 import check_centers_by_sample
 
 _WHOLE_BYTES = 1 << 24  # a file up to this size is checked whole, whatever is wanted of it
 _PICKLE = "the pickled estimator"
@@ -92,6 +93,8 @@ class ResultFile:
             )
             if self.n_clusters != len(result.model.sizes):
                 raise ValueError("n_clusters is not the number of centres")
+            if self.version == 1:
+                check_centers_by_sample(result)
         if small and self.name != _PICKLE:  # whose labels lie elsewhere
             self._check_rows()
         if not with_sample:

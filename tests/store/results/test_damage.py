@@ -118,6 +118,14 @@ def test_version_1_is_refused_where_its_parts_disagree(tmp_path, name, value):
         read_result(path)
 
 
+def test_version_1_is_refused_if_a_centre_has_moved(tmp_path):
+    path = shutil.copy(OLD / "euclidean.h5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file["centers"][1] = -file["centers"][1]
+    with pytest.raises(InputError, match="/centers and the labels of /sample disagree"):
+        read_result(path, with_sample=False)
+
+
 def test_a_type_that_would_crash_the_library_is_refused(tmp_path):
     content = bytearray((OLD / "scaled.h5").read_bytes())
     content[content.index(b"algorithm\0") + 17] ^= 2  # neither a text nor a sequence
