@@ -14,6 +14,7 @@ MOST_BYTES_A_RANK = 400  # a pickled pair of small arrays
     [
         ("kmeans", 72, 20_000, {"n_clusters": 2, "init": "random"}),
         ("kmeans", 3000, 100, {"n_clusters": 30}),
+        ("kmeans", 1500, 100, {"n_clusters": 320, "effort": "quick"}),
         ("clubs", 3000, 16, {}),
     ],
 )

@@ -26,8 +26,8 @@ print(processor_name(), run(sys.argv[1:]))
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 belongs to x86")
 def test_a_processor_without_avx2(cli, launch, tmp_path):
-    np.save("in.npy", blobs(20_000, 24, 40)[0].astype(np.float32))
-    words = "kmeans", "in.npy", "-k", 50, "--max-iter", 5, "--tol", 0
+    np.save("in.npy", blobs(8000, 72, 40)[0].astype(np.float32))
+    words = "kmeans", "in.npy", "-k", 400
     assert cli(*words, "-o", "new.h5").returncode == 0
     script = sys.executable, "-c", SCRIPT
     ran = launch(*script, *words, "-o", "old.h5", cwd=tmp_path, env=OLD_PROCESSOR, timeout=400)

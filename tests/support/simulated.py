@@ -41,7 +41,7 @@ class Network:
         self.barrier = threading.Barrier(size, self._settle, PATIENCE_SECONDS)
         self.mail = defaultdict(queue.SimpleQueue)
 
-    def exchange(self, rank, item, settle):
+    def meet(self, rank, item, settle):
         self.items[rank] = item
         if rank == 0:
             self.settle, self.caller = settle, caller()
@@ -72,26 +72,34 @@ class SimulatedGroup(parallel.Group):
     def __init__(self, network, rank, host):
         super().__init__()
         self.rank, self.size, self.host = rank, network.size, host
-        self._network, self._exchange = network, functools.partial(network.exchange, rank)
+        self._network, self._meet = network, functools.partial(network.meet, rank)
 
     def _reduce(self, values, operation):
         def settle(items):
             return functools.reduce(OPERATIONS[operation], items).copy(), values.nbytes
 
-        values[...] = self._exchange(values, settle)
+        values[...] = self._meet(values, settle)
         return values
 
     def gather_all(self, item):
-        return list(self._exchange(item, lambda items: (items, sum(map(size_of, items)))))
+        return list(self._meet(item, lambda items: (items, sum(map(size_of, items)))))
+
+    def exchange(self, items):
+        def settle(by_sender):
+            sizes = np.array([list(map(len, row)) for row in by_sender])
+            return by_sender, int(max(sizes.sum(axis=0).max(), sizes.sum(axis=1).max()))
+
+        by_sender = self._meet([pickle.dumps(item) for item in items], settle)
+        return [pickle.loads(row[self.rank]) for row in by_sender]
 
     def combine(self, item, merge):
         def settle(items):
             return (merged := functools.reduce(merge, items)), max(map(size_of, [merged, *items]))
 
-        return copy.deepcopy(self._exchange(item, settle))
+        return copy.deepcopy(self._meet(item, settle))
 
     def broadcast(self, item, root=0):
-        sent = self._exchange(item, lambda items: (data := pickle.dumps(items[root]), len(data)))
+        sent = self._meet(item, lambda items: (data := pickle.dumps(items[root]), len(data)))
         return pickle.loads(sent)
 
     def meet(self):
@@ -113,7 +121,7 @@ class SimulatedGroup(parallel.Group):
             parts = {it: (ranks, Network(len(ranks), largest)) for it, ranks in members.items()}
             return parts, 8 * self.size  # MPI gathers a colour and a key from each rank
 
-        ranks, network = self._exchange(color, settle)[color]
+        ranks, network = self._meet(color, settle)[color]
         yield SimulatedGroup(network, ranks.index(self.rank), self.host)
 
 

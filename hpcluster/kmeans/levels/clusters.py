@@ -44,7 +44,7 @@ class Clusters:
         mine = np.flatnonzero(touched)
         news = mine * group.size + group.rank, *self._centers_of(mine)
         changed = []
-        for numbers, codes, sums, weights, masses in group.exchange([news] * group.size):
+        for numbers, codes, sums, weights, masses in group.gather_all(news):
             self.centers.codes[numbers], self.centers.sums[numbers] = codes, sums
             self.weights[numbers], self.masses[numbers] = weights, masses
             changed.append(numbers)

@@ -47,7 +47,7 @@ def from_owners(group: Group, own: np.ndarray) -> np.ndarray:
     """Collective. An entry for each cluster, from each rank's entries for its own."""
     if group.size == 1:
         return own
-    parts = group.exchange([own] * group.size)
+    parts = group.gather_all(own)
     whole = np.empty((sum(map(len, parts)), *own.shape[1:]), own.dtype)
     for rank, part in enumerate(parts):
         whole[rank :: group.size] = part
@@ -106,7 +106,7 @@ def deliver(
             for n in counts[:, first : first + group.size].sum(axis=0)
         ]
         shard.map(pack)
-        arrived = [parcel for parcel in group.exchange(sent) if len(parcel.rows)]
+        arrived = list(filter(None, group.exchange([it if len(it.rows) else None for it in sent])))
         if whole_clusters and len(arrived) > 1:
             arrived = [Delivery(*map(np.concatenate, zip(*arrived, strict=True)))]
         yield from arrived
