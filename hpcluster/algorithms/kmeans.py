@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hpcluster.algorithms.base import Algorithm, Labeler
 from hpcluster.core.errors import InputError
 from hpcluster.kmeans.options import SEEDINGS, KMeansOptions
-from hpcluster.kmeans.split.names import possible_parts
+from hpcluster.kmeans.split.names import check_columns, possible_parts
 from hpcluster.metrics import METRICS, Metric
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
 
         name = source.about.name
         possible_parts(options.split, group.size)
+        check_columns(options.split, options.metric, source.sparse)
         if source.sparse and options.search in ("grid", "axes"):
             raise InputError(
                 f"search={options.search!r} needs dense rows, and {name} is sparse; "

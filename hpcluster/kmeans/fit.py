@@ -103,9 +103,9 @@ def _run_start(
 
     def keep() -> None:
         both = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
-        state = progress() | {key: split.whole(own) for key, own in both.items() if own is not None}
+        whole = {key: split.whole_centers(own) for key, own in both.items() if own is not None}
         stop = {"least_gain": least_gain, "tolerance": lloyd.tolerance}
-        monitor.keep(f"{name}/lloyd", state | stop)
+        monitor.keep(f"{name}/lloyd", progress() | whole | stop)
 
     with monitor.phase("iterating"), opened(shard, options, saved["centers"]) as split:
         lloyd = Lloyd(split, saved["centers"], least_gain)
@@ -134,7 +134,7 @@ def _run_start(
         result["sizes"] = split.whole(split.means.sizes)
         result["n_filled"] = np.count_nonzero(split.whole(split.means.weights))
         del split.means  # room for the whole centres
-        return result | {"centers": split.whole(lloyd.centers)}
+        return result | {"centers": split.whole_centers(lloyd.centers)}
 
 
 def check_count(shard: Shard, k: int) -> None:

@@ -10,10 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.kmeans.nearest import Costs
 from hpcluster.kmeans.split.rows import RowSplit
 from hpcluster.kmeans.stopping import least_shift
-from hpcluster.shard.block import Block
 
 # A row this close to its centre, relative to the centre's length, differs by the mean's rounding.
 _ROUNDING = 2.0**-50
@@ -25,17 +23,12 @@ class Iteration(NamedTuple):
     shift: float  # the centres' squared moves, summed
 
 
-def squared_moves(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """For each centre. Nothing of the centres' size is allocated."""
-    return Costs(old).own(new, np.arange(len(new), dtype=np.int32))
-
-
 class Lloyd:
     """Collective throughout. Run `iterate` to its end, and then `finish`.
 
     Iterations are counted, and end, as scikit-learn's do. The `split` makes the passes over the
-    rows, and says which of the centres this rank holds. With a `least_gain`, they end instead
-    once moving the centres saves no more than that.
+    rows, and says which part of the centres this rank holds. With a `least_gain`, they end
+    instead once moving the centres saves no more than that.
     """
 
     def __init__(
@@ -68,7 +61,7 @@ class Lloyd:
             n_changed = self._assign(self.centers)
             old, self.centers = self.centers, self.split.next_centers(self.centers)
             repaired = self._fill_empty_clusters(_ROUNDING)
-            moves = self.split.whole(squared_moves(old, self.centers))
+            moves = self.split.whole(self.split.squared_moves(old, self.centers))
             self.n_iter += 1
             self.converged = not repaired and (n_changed == 0 or self._are_small(moves))
             if self.metric.can_cycle:
@@ -108,16 +101,10 @@ class Lloyd:
         if weights.all():
             return False
         empty = np.flatnonzero(weights == 0)
-        floors = Costs(np.zeros((1, self.centers.shape[1]))).own(self.centers) * rounding**2
-        costs_at = Costs(self.centers, self.metric)
-
-        def costs(block: Block) -> np.ndarray:
-            own = costs_at.own(block.rows, block.labels)
-            own[own <= floors[block.labels]] = 0
-            return own
-
+        origin = np.zeros((1, self.split.shard.n_features))
+        floors = self.split.squares_from(origin, self.centers) * rounding**2
         # Far rows are often copies of one another, and only one centre can have them.
-        rows = self.split.costliest(4 * len(empty), costs)
+        rows = self.split.costliest(4 * len(empty), self.centers, floors)
         rows = np.array(list({row.tobytes(): row for row in rows}.values())[: len(empty)])
         if len(rows):
             self.centers = self.split.place(self.centers, empty[: len(rows)], rows)

@@ -85,8 +85,8 @@ class KMeansOptions(AlgorithmOptions):
     )
     split: str = option(
         "auto",
-        "what the ranks divide: rows, centers, RxC (rows R ways, centres C ways) or auto; "
-        "never changes the answer",
+        "what the ranks divide: rows, centers, columns, RxC (rows R ways, centres C ways) or "
+        "auto; never changes the answer",
         metavar="HOW",
         changes_answer=False,
     )

@@ -34,7 +34,7 @@ def least_shift(split: RowSplit, centers: np.ndarray, tol: float | None) -> floa
 
     def by_distance(anchor: np.ndarray, share: float) -> tuple[int, float]:
         """The centre within which this share of the weight lies, and its squared distance."""
-        squares = split.whole(Costs(anchor).own(centers))
+        squares = split.whole(split.squares_from(anchor, centers))
         order = np.argsort(squares, kind="stable")
         running = np.cumsum(weights[order])
         number = order[np.searchsorted(running, share * running[-1])]

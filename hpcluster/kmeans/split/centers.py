@@ -92,7 +92,9 @@ class CenterSplit(RowSplit):
         with self.shard.group.apart():  # medians make passes of their own among the peers
             return super().next_centers(centers)
 
-    def costliest(self, count: int, costs: Callable[[Block], np.ndarray]) -> np.ndarray:
+    def costliest(self, count: int, centers: np.ndarray, floors: np.ndarray) -> np.ndarray:
+        costs = self._costs_above(centers, floors)
+
         def own_costs(block: Block) -> np.ndarray:
             return costs(block) * (block.labels != self._spare)
 

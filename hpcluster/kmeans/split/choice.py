@@ -8,6 +8,7 @@ from hpcluster.core.costs import SHARED_DENSE_VALUE, SHARED_ROW, SHARED_SPARSE_V
 from hpcluster.kmeans.memory import center_bytes
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.split.centers import CenterSplit
+from hpcluster.kmeans.split.columns.split import ColumnSplit
 from hpcluster.kmeans.split.names import possible_parts
 from hpcluster.kmeans.split.rows import RowSplit
 from hpcluster.shard.shard import Shard
@@ -17,6 +18,8 @@ _FEW_VALUES = 1 << 20  # in all centres; fewer are not worth dividing
 
 def open_split(shard: Shard, options: KMeansOptions, centers: np.ndarray) -> RowSplit:
     """Collective. The split that `options.split` asks for."""
+    if options.split == "columns" and shard.group.size > 1:
+        return ColumnSplit(shard, options, centers)
     n_parts = _quickest_parts(shard, options) if shard.group.size > 1 else 1
     if n_parts == 1:
         return RowSplit(shard, options, centers)

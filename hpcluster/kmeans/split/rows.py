@@ -42,14 +42,27 @@ class RowSplit:
         self._resources.close()
 
     def own(self, whole: np.ndarray) -> np.ndarray:
+        """This rank's part of the centres."""
         return whole
 
     def whole(self, own: np.ndarray) -> np.ndarray:
+        """An entry for each centre, from the entries for each rank's own."""
         return own
+
+    def whole_centers(self, own: np.ndarray) -> np.ndarray:
+        return self.whole(own)
 
     def center(self, own: np.ndarray, number: int) -> np.ndarray:
         """(1, d): one of the centres, by its global number."""
         return own[number : number + 1]
+
+    def squared_moves(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """For each own centre. Nothing of the centres' size is allocated."""
+        return Costs(old).own(new, np.arange(len(new), dtype=np.int32))
+
+    def squares_from(self, point: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """The squared distance of each own centre from a whole (1, d) point."""
+        return Costs(point).own(own)
 
     def assign(self, centers: np.ndarray) -> int:
         """Label the rows and bring `means` up to date. Returns how many labels changed."""
@@ -64,9 +77,9 @@ class RowSplit:
     def next_centers(self, centers: np.ndarray) -> np.ndarray:
         return self.means.centers(centers)
 
-    def costliest(self, count: int, costs: Callable[[Block], np.ndarray]) -> np.ndarray:
-        """The rows of greatest cost. `costs` is given blocks whose labels number own centres."""
-        return self.shard.take(costliest(self.shard, count, costs))
+    def costliest(self, count: int, centers: np.ndarray, floors: np.ndarray) -> np.ndarray:
+        """The whole rows of greatest cost, among those that cost more than their centre's floor."""
+        return self.shard.take(costliest(self.shard, count, self._costs_above(centers, floors)))
 
     def place(self, centers: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Own centres, with those of these global numbers moved onto `rows`."""
@@ -77,6 +90,18 @@ class RowSplit:
     def finish(self, centers: np.ndarray) -> float:
         """The cost of all rows. It leaves their labels in `shard`."""
         return Costs(centers, self.metric).total(self.shard)
+
+    def _costs_above(
+        self, centers: np.ndarray, floors: np.ndarray
+    ) -> Callable[[Block], np.ndarray]:
+        costs_at = Costs(centers, self.metric)
+
+        def costs(block: Block) -> np.ndarray:
+            own = costs_at.own(block.rows, block.labels)
+            own[own <= floors[block.labels]] = 0
+            return own
+
+        return costs
 
     def _open(self, centers: np.ndarray) -> None:
         with self.shard.group.together():
