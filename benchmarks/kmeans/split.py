@@ -1,10 +1,11 @@
-"""Where dividing the rows wins, and where dividing the centres does: time and memory by layout.
+"""Where dividing the rows wins, and where the centres or the columns: time and memory by layout.
 
     python -m benchmarks.kmeans.split [--ranks 2] [CASE ...]
 
-A case is ROWS:COLUMNS:K, with :sparse for Zipf rows.
+A case is ROWS:COLUMNS:K, with :sparse for Zipf rows. The columns are divided too where dense rows
+are fewer than they.
 
-Time is that of ten iterations from random rows; memory is the peak of the largest process.
+Time is that of up to ten iterations from random rows; memory is the peak of the largest process.
 The bits are a digest of the result: there must be one, the same for any --ranks.
 """
 
@@ -20,7 +21,10 @@ from benchmarks.kmeans.zipf import zipf_rows
 from benchmarks.support import jobs
 from benchmarks.support.inputs import Case
 
-CASES = "2e6:16:32 1e5:128:1024 2e4:1024:4096 8192:2048:4096 2e5:1e5:50:sparse 2e4:1e5:200:sparse"
+CASES = (
+    "2e6:16:32 1e5:128:1024 2e4:1024:4096 8192:2048:4096 2e5:1e5:50:sparse 2e4:1e5:200:sparse "
+    "2000:2e4:50 2000:2e5:50"
+)
 
 
 def write(path: Path, n: int, d: int, k: int, is_sparse: bool) -> None:
@@ -49,7 +53,8 @@ def main() -> None:
             words = "kmeans", path, "-k", k, "--init", "random", "--max-iter", 10, "--tol", 0
             words += "-o", result, "--overwrite", "--no-sample", "--json", "--quiet", "--split"
             cells, digests = [], set()
-            for layout in *layouts, "auto":
+            columns = ["columns"] if n < d and not case.endswith("sparse") else []
+            for layout in *layouts, *columns, "auto":
                 command = jobs.command(*words, layout, ranks=ranks)
                 runs = [jobs.run(command, 600) for _ in range(given.repeats)]
                 seconds = min(facts["seconds"]["iterating"] for facts in runs)

@@ -52,6 +52,21 @@ class SketchCycles(NamedTuple):
 # of a row, and on the row itself. The unit is what each rank spends on a value of a whole centre.
 SHARED_DENSE_VALUE, SHARED_SPARSE_VALUE, SHARED_ROW = 0.18, 1.0, 8.0
 
+
+class SliceCosts(NamedTuple):
+    """What dividing the columns costs a rank, in the same unit."""
+
+    center_value: float = 0.4  # of its slice of the centres; no sums are copied or sent
+    pair: float = 0.5  # the estimate for a row and a centre, added over the ranks
+    rank: float = 10_000  # passing the exact sums on from one rank to the next
+    dealt_value: float = 0.2  # of its rows, once in a fit
+    usual_passes: int = 10  # fits of few, wide rows soon converge
+    # A product of two values, beyond what it costs in the 16 bits that the other splits use
+    # unless the rows are as wide as this.
+    product: float = 0.0005
+    too_wide_to_pack: int = 50_000
+
+
 # Moving a row to another rank means reading it there, packing it and sorting it. All of that takes
 # as long as this many readings.
 MOVED_ROW_READINGS = 3

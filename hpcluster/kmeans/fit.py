@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from hpcluster.core.errors import InputError
+from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import Monitor, State
 from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.lloyd import Lloyd
@@ -101,11 +102,9 @@ def _run_start(
             "visited": np.array(lloyd.visited, np.int64),
         }
 
-    def keep() -> None:
-        both = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
-        whole = {key: split.whole_centers(own) for key, own in both.items() if own is not None}
-        stop = {"least_gain": least_gain, "tolerance": lloyd.tolerance}
-        monitor.keep(f"{name}/lloyd", progress() | whole | stop)
+    def snapshot() -> State:
+        own = {"centers": lloyd.centers, "labelled_by": lloyd.labelled_by}
+        return progress() | own | {"least_gain": least_gain, "tolerance": lloyd.tolerance}
 
     with monitor.phase("iterating"), opened(shard, options, saved["centers"]) as split:
         lloyd = Lloyd(split, saved["centers"], least_gain)
@@ -119,22 +118,49 @@ def _run_start(
             monitor.listener.note(split.description)
         monitor.listener.expect_iterations(options.max_iter)
         began = time.perf_counter()
-        for iteration in lloyd.iterate():
-            changed.append(iteration.n_changed)
-            shifts.append(iteration.shift)
-            monitor.listener.iteration(*iteration, time.perf_counter() - began)
-            if (
-                split.holds_all_centers or monitor.journal.due()
-            ):  # gathering centres takes time and memory
-                keep()
-            if split.holds_all_centers and not lloyd.converged:
-                shard.rebalance(restart=iteration.number == 1)
-            began = time.perf_counter()
-        result = progress() | {"inertia": lloyd.finish(), "period": lloyd.period}
+        with _keeping(split, monitor, f"{name}/lloyd") as keep:
+            for iteration in lloyd.iterate():
+                changed.append(iteration.n_changed)
+                shifts.append(iteration.shift)
+                monitor.listener.iteration(*iteration, time.perf_counter() - began)
+                keep(snapshot())
+                if split.holds_all_centers and not lloyd.converged:
+                    shard.rebalance(restart=iteration.number == 1)
+                began = time.perf_counter()
+            result = progress() | {"inertia": lloyd.finish(), "period": lloyd.period}
         result["sizes"] = split.whole(split.means.sizes)
         result["n_filled"] = np.count_nonzero(split.whole(split.means.weights))
         del split.means  # room for the whole centres
         return result | {"centers": split.whole_centers(lloyd.centers)}
+
+
+@contextmanager
+def _keeping(split: RowSplit, monitor: Monitor, key: str) -> Iterator[Callable[[State], None]]:
+    """Collective. What keeps Lloyd's state after an iteration, given this rank's own centres.
+
+    Gathering divided centres takes time and memory, so it waits for a checkpoint or a signal.
+    """
+    waiting: list[State] = []
+
+    def gather_and_keep(state: State) -> None:
+        whole = {name: split.whole_centers(state[name]) for name in ("centers", "labelled_by")}
+        monitor.keep(key, state | whole)
+
+    def keep(state: State) -> None:
+        waiting.clear()
+        if split.holds_all_centers or monitor.journal.due():
+            gather_and_keep(state)
+        elif monitor.journal.remembers:
+            waiting.append(state)
+
+    try:
+        yield keep
+    except Stopped:
+        if waiting:
+            gather_and_keep(waiting.pop())
+        raise
+    finally:
+        waiting.clear()
 
 
 def check_count(shard: Shard, k: int) -> None:

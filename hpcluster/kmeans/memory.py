@@ -15,6 +15,7 @@ _STATE_BYTES_PER_ROW = 12  # seeding keeps a cost and an owner; Lloyd a label an
 _LABELLING_BYTES_PER_ROW = 12  # a label and a score
 _ROWS_PER_CLUSTER = 128  # the search sorts a block's rows by cluster, and wants runs of each
 _LEVEL_BYTES_PER_ROW = 100  # beside its rounded values: its cluster, probes and offers
+_SLICED_BYTES_PER_ROW = 64  # of every rank's rows: labels, a weight, a cost and their order
 _BLOCK_WORK = 1e12  # products of a block with all centres; they take seconds, deaf to signals
 _SMALL_MODEL = 1 << 22  # values in all centres; no machine is too small for these
 _SEARCH_BYTES_PER_VALUE = 12  # a centre, and its narrow copy
@@ -25,6 +26,8 @@ def fit_needs(options: KMeansOptions, capacity: Capacity) -> Needs:
     source, k = capacity.source, options.n_clusters
     block_rows = min(_ROWS_PER_CLUSTER * k, int(_BLOCK_WORK / (k * source.values_per_row)))
     least = Needs(state_per_row=_STATE_BYTES_PER_ROW, block_rows=block_rows)
+    if options.split == "columns" and capacity.group.size > 1:
+        _check_slice(k, capacity)
     if source.in_memory:  # only the centres could fail to fit
         is_small = k * source.n_features <= _SMALL_MODEL
         return least._replace(model=0 if is_small else _model_bytes(options, capacity))
@@ -63,6 +66,24 @@ def center_bytes(source: Source, k: int, n_threads: int, n_parts: int = 1) -> in
     return int(each * k * source.n_features)
 
 
+def slice_bytes(k: int, capacity: Capacity) -> int:
+    """What a rank holds beside its own rows when the columns are divided."""
+    source, n_ranks = capacity.source, capacity.group.size
+    k = min(k, source.n_samples)
+    each_row = (capacity.row_bytes + 8 * k) // n_ranks + _SLICED_BYTES_PER_ROW
+    return center_bytes(source, k, 0, n_ranks) + source.n_samples * each_row
+
+
+def _check_slice(k: int, capacity: Capacity) -> None:
+    need, have = slice_bytes(k, capacity), capacity.budget.n_bytes
+    if need > have + ALLOWANCE:
+        raise InputError(
+            f"split='columns' keeps a slice of every row in memory, which with the centres needs "
+            f"about {size_text(need)} on each rank, and a rank has {size_text(have)}; "
+            "choose auto, more ranks or a larger --memory"
+        )
+
+
 def _level_needs(least: Needs, k: int, capacity: Capacity) -> Needs:
     """The rounded rows are per-row state, or else a sample is taken. Some rows are in transit."""
     source, n_ranks = capacity.source, capacity.group.size
@@ -89,6 +110,8 @@ def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
     """The bytes of a rank's centres and sums, divided as little as will fit."""
     source, budget, n_ranks = capacity.source, capacity.budget, capacity.group.size
     k, d = min(options.n_clusters, source.n_samples), source.n_features
+    if options.split == "columns" and n_ranks > 1:
+        return slice_bytes(k, capacity)
     for n_parts in possible_parts(options.split, n_ranks):
         least = (24 / n_parts + 8 * (n_parts > 1)) * k * d
         need = center_bytes(source, k, capacity.n_threads, n_parts)

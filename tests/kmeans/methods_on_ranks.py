@@ -1,10 +1,12 @@
 """Run under mpirun: every method and layout must give the bits of a fit on one rank."""
 
+import contextlib
 import sys
 import tracemalloc
 import warnings
 
 import numpy as np
+import pytest
 import reference
 from mpi4py import MPI
 from samples import communities, topics
@@ -12,7 +14,13 @@ from scipy import sparse
 from sklearn.base import clone
 
 from hpcluster import KMeans, PowerIterationClustering
+from hpcluster.core.errors import InputError, Stopped
+from hpcluster.core.monitor import Journal, Listener, Monitor
+from hpcluster.core.parallel import MpiGroup
+from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.split import centers
+from hpcluster.kmeans.split.columns import search, slices
+from hpcluster.source import ArraySource
 
 WORLD = MPI.COMM_WORLD
 
@@ -50,6 +58,88 @@ def peak_bytes(split):
     return peak
 
 
+class Signalled(Journal, Listener):
+    """Rank 0 gets a signal amid each run's second iteration. No checkpoint is ever due."""
+
+    def __init__(self):
+        self.states, self.notes, self.numbers, self.signal = {}, [], [], False
+        self.recall, self.note = self.states.get, self.notes.append
+
+    def keep(self, key, state):
+        self.states[key] = state
+
+    def iteration(self, number, *rest):
+        self.numbers.append(number)
+        self.signal = WORLD.rank == 0
+
+    def check(self):
+        if self.signal:
+            raise Stopped("stopped")
+
+
+def shard_on_ranks(rows, monitor=None, **options):
+    mine = own_part(len(rows))
+    source = ArraySource(rows[mine], None, int(mine.start), len(rows))
+    shard = reference.open_shard(source, MpiGroup(WORLD), n_threads=1, **options)
+    shard.monitor = monitor
+    return shard
+
+
+def check_resuming(rows, **options):
+    """Each run has another split, and none repeats an iteration."""
+    expected, labels = reference.fit(rows, **options)
+    signalled = Signalled()
+    monitor = Monitor(signalled, signalled)
+    for split in ("columns", "rows", "centers") * 20:
+        signalled.signal = False
+        shard = shard_on_ranks(rows, monitor, split=split, **options)
+        with contextlib.suppress(Stopped):
+            model = fit_kmeans(shard, shard.options, monitor)
+            break
+    assert signalled.numbers == list(range(1, expected.n_iter + 1)) and expected.n_iter > 3
+    assert (model.centers.tobytes(), model.inertia) == (
+        expected.centers.tobytes(),
+        expected.inertia,
+    )
+    assert all(np.array_equal(model.arrays[name], it) for name, it in expected.arrays.items())
+    found = np.concatenate([labels[:0], *shard.map(lambda block: block.labels)])
+    assert np.array_equal(found, labels[own_part(len(rows))])
+
+
+def takes_columns(rows, **options):
+    listener = Signalled()
+    shard = shard_on_ranks(rows, n_clusters=24, init="random", max_iter=3, **options)
+    fit_kmeans(shard, shard.options, Monitor(listener))
+    return any("split columns" in note for note in listener.notes)
+
+
+def check_refusal():
+    rows = np.zeros((600, 50_000), np.float32)
+    with pytest.raises(InputError, match="split='columns' keeps a slice"):
+        shard_on_ranks(rows, n_clusters=2, split="columns", memory=1 << 20)
+
+
+def check_columns():
+    rng, splits, few = np.random.default_rng(1), ["columns"], {"init": "random", "n_init": 1}
+    noise = rng.random((60, 50_000), np.float32)
+    assert takes_columns(noise) and not takes_columns(noise, memory=20 << 20)
+    assert not takes_columns(noise, metric="cosine") and not takes_columns(noise.reshape(-1, 500))
+    search._BATCH_PAIRS, slices._PIECE_VALUES, slices._BATCHES_BETWEEN_SIGNALS = 100, 5000, 1
+    slices._RELAYED_PAIRS = 3
+    rows = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 333)) + rng.normal(size=(150, 333))
+    weights = rng.random(150) * (rng.random(150) < 0.8)
+    rows[:, 200] = 1e18
+    check(KMeans(7, **few), rows, weights, splits)
+    check(KMeans("3:4", **few), rows.astype(np.float32), None, splits)
+    check(KMeans(7, tol=0.05, **few), rows, weights, splits)
+    check(KMeans(6, init=np.repeat(rows[:2], 3, axis=0)), rows, weights, splits)
+    check(KMeans(5, **few), rows[:3].repeat(4, axis=0), None, splits)
+    check(
+        KMeans(9, **few), rng.integers(2, size=(150, 13)) * 0.1, None, splits
+    )  # ties; empty slices
+    check_resuming(rows, n_clusters=7, init="random")
+
+
 def main():
     warnings.simplefilter("ignore")
     centers._BATCH_ROWS = 1000
@@ -74,6 +164,8 @@ def main():
     check(PowerIterationClustering(3, affinity="precomputed"), graph)
     by_rows, by_centers = peak_bytes("rows"), peak_bytes("centers")
     assert by_centers < 0.4 * by_rows, (by_rows, by_centers)
+    check_refusal()
+    check_columns()
     sys.stdout.write("same\n")
 
 

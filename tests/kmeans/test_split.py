@@ -7,11 +7,14 @@ import h5py
 import numpy as np
 import pytest
 import reference
+from scipy import sparse
 
 from hpcluster import KMeans
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import Monitor
 from hpcluster.kmeans.fit import fit_kmeans
+from hpcluster.kmeans.nearest import Costs
+from hpcluster.kmeans.split.columns.split import ColumnSplit
 from hpcluster.pic.fit import fit_pic
 from hpcluster.selection.fit import fit_chosen
 
@@ -32,6 +35,55 @@ def test_divided_centres_on_streamed_rows_with_gaps(cli, mpirun, tmp_path):
     assert "streamed" in done.stderr and "split 1x2" in done.stderr, done.stderr
     with h5py.File(tmp_path / "one.h5") as one, h5py.File(tmp_path / "two.h5") as two:
         assert all(np.array_equal(one[name], two[name]) for name in ("labels", "centers", "sizes"))
+
+
+def test_divided_columns_on_streamed_rows_with_gaps(cli, mpirun, tmp_path):
+    rows, _ = reference.blobs(400, 4003, 6, spread=1, dtype=float)
+    rows[::50, 3], rows[:, 4002] = np.nan, 7
+    np.save(tmp_path / "in.npy", rows)
+    words = shlex.split("in.npy -k 9 --init random --missing skip --scale standard")
+    assert cli("kmeans", *words, "-o", "one.h5").returncode == 0
+    more = shlex.split("--split columns --memory 4M --checkpoint-every 0 -o two.h5")
+    done = mpirun(2, "-m", "hpcluster.kmeans", *words, *more, cwd=tmp_path)
+    assert "streamed" in done.stderr and "split columns" in done.stderr, done.stderr
+    with h5py.File(tmp_path / "one.h5") as one, h5py.File(tmp_path / "two.h5") as two:
+        names = "labels", "centers", "sizes", "history/shift", "history/changed"
+        assert all(np.array_equal(one[name], two[name]) for name in names)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_estimates_over_columns_never_lose_the_nearest_centre(seed):
+    """Rows lie almost midway between two centres, at any scale and offset, beside strays."""
+    rng = np.random.default_rng(seed)
+    k, d = rng.choice([2, 7, 100]), rng.choice([1, 7, 40, 1100, 2500])
+    centers = rng.normal(size=(k, d)) + rng.choice([0, 1e5]) * rng.integers(2, size=(k, 1))
+    rows = (centers[rng.integers(k, size=41)] + centers[rng.integers(k, size=41)]) / 2
+    rows += rng.normal(size=rows.shape) * 10.0 ** rng.integers(-14, -3, (41, 1))
+    rows[0] *= rng.choice([1, 1e20, 1e36])
+    centers[-1] *= rng.choice([1, 1, 1e45])
+    scale, offset = 10.0 ** rng.integers(-60, 60), rng.choice([0, 1e6])
+    rows, centers = (rows + offset) * scale, (centers + offset) * scale
+    shard = reference.shard_of(rows, n_clusters=2, n_threads=1)
+    with ColumnSplit(shard, shard.options, centers) as split:
+        for _ in range(2):
+            split.assign(centers)
+            costs = Costs(centers).all(rows)
+            assert np.array_equal(reference.labels_of(shard), costs.argmin(axis=1))
+            assert split.finish(centers) == Costs(centers).total(shard)
+            centers = np.concatenate((centers[1:2], centers[1:]))  # one moves, onto another
+
+
+@pytest.mark.parametrize(
+    "rows, metric, message",
+    [
+        (np.eye(4), "cosine", "metric is 'cosine'"),
+        (np.eye(4), "manhattan", "metric is 'manhattan'"),
+        (sparse.eye_array(4, format="csr"), "euclidean", "rows are sparse"),
+    ],
+)
+def test_columns_are_refused_by_name(rows, metric, message):
+    with pytest.raises(InputError, match=f"split='columns' .*{message}"):
+        KMeans(2, split="columns", metric=metric).fit(rows)
 
 
 def test_streamed_rows_give_the_same_answers(cli, tmp_path):
