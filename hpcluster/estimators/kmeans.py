@@ -65,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         Refuse a NaN or infinite value, or label its row -1.
     search : {"auto", "full", "bounds", "grid", "axes"}
         How the nearest centre is found. It never changes the answer.
-    split : {"auto", "rows", "centers"} or "RxC"
+    split : {"auto", "rows", "centers", "columns"} or "RxC"
         What the ranks of `comm` divide. It never changes the answer.
     n_threads : int, optional
         By default, this rank's share of the cores.
