@@ -8,15 +8,17 @@ python -m benchmarks.clubs.quality battery --data ../shared/data
 from __future__ import annotations
 
 import argparse
+import gzip
 import itertools
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import HDBSCAN
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.clubs import mixtures
+from benchmarks.clubs import mixtures, shapes
 from hpcluster import CLUBS
 
 RULES = "adaptive", "paper"
@@ -87,9 +89,78 @@ def compact(args: argparse.Namespace) -> None:
             truth = np.repeat(np.arange(len(clusters)), list(map(len, clusters)))
             labels = labels_of(np.vstack(clusters))
             found[name].append((labels.max() == truth.max(), adjusted_rand_score(truth, labels)))
+    summarise(found)
+
+
+def summarise(found: dict[str, list[tuple[bool, float]]]) -> None:
     for name, runs in (*found.items(), ("all", list(itertools.chain(*found.values())))):
         exact, scores = np.transpose(runs)
         line(name, f"{exact.sum():.0f} of {len(runs)}", f"{scores.mean():.3f}")
+
+
+def shaped(args: argparse.Namespace) -> None:
+    """Every third seed adds 8% of even noise, whose own rows are not scored."""
+    header("Set", "Exact k", "Mean ARI")
+    found = defaultdict(list)
+    for name, seed in itertools.product(shapes.KINDS, range(args.seed, args.seed + 9)):
+        rows, truth = shapes.draw(name, seed, noise=0.08 * (seed % 3 == 0))
+        labels, real = labels_of(rows), truth >= 0
+        score = adjusted_rand_score(truth[real], labels[real])
+        found[name].append(
+            (labels.max() == truth.max(), score if truth.any() else labels.max() == 0)
+        )
+    summarise(found)
+
+
+def crowded(args: argparse.Namespace) -> None:
+    header("Set", "Rows", "Clusters found", "ARI")
+    for name, make in (
+        (
+            "5,000 of 200 rows, d = 2, noise 10%",
+            lambda: mixtures.crowd(5000, 2, 200, 0.1, args.seed),
+        ),
+        (
+            "5,000 of 200 rows, d = 16, noise 10%",
+            lambda: mixtures.crowd(5000, 16, 200, 0.1, args.seed),
+        ),
+        (
+            "3,000 halos of 100 to 20,000 rows, field 30%",
+            lambda: mixtures.halos(3000, 0.3, args.seed),
+        ),
+    ):
+        rows, truth = make()
+        labels = labels_of(rows)
+        line(
+            name,
+            f"{len(rows):,}",
+            f"{labels.max() + 1:,}",
+            f"{adjusted_rand_score(truth, labels):.3f}",
+        )
+
+
+def wide(args: argparse.Namespace) -> None:
+    """Four seeds each. The agreement is the ARI between two of them."""
+    sets = {"Digits": load_digits(return_X_y=True)}
+    if args.fashion.is_dir():
+        sets["Fashion-MNIST"] = (
+            _idx(args.fashion, "images", 16).reshape(-1, 784),
+            _idx(args.fashion, "labels", 8),
+        )
+    header("Set", "Clusters found", "ARI", "Agreement")
+    for name, (rows, truth) in sets.items():
+        runs = [CLUBS(random_state=args.seed + seed).fit_predict(rows) for seed in range(4)]
+        counts = [labels.max() + 1 for labels in runs]
+        scores = [adjusted_rand_score(truth, labels) for labels in runs]
+        agreements = [adjusted_rand_score(*pair) for pair in itertools.combinations(runs, 2)]
+        ranges = (f"{min(it):.2f}–{max(it):.2f}" for it in (scores, agreements))
+        line(name, f"{min(counts)}–{max(counts)}", *ranges)
+
+
+def _idx(folder: Path, kind: str, offset: int) -> np.ndarray:
+    paths = (next(folder.glob(f"{part}-{kind}-*.gz")) for part in ("train", "t10k"))
+    return np.concatenate(
+        [np.frombuffer(gzip.decompress(it.read_bytes()), np.uint8, offset=offset) for it in paths]
+    )
 
 
 def battery(args: argparse.Namespace) -> None:
@@ -106,11 +177,15 @@ def battery(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (generated, hard, compact, battery)}
+    tables = {
+        table.__name__: table
+        for table in (generated, hard, compact, shaped, crowded, wide, battery)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--seed", type=int, default=0, help="of the first generated set")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     args = parser.parse_args()
     for name in args.tables:
         tables[name](args)
