@@ -13,7 +13,9 @@ from hpcluster.kernels.clubs import assign as clubs_assign
 _PRIOR_ROWS = 5.0  # the weight of a simpler shape in each estimate
 # The criterion's log N is too cheap for small components, which are the best of many tries.
 _SEARCH_COST = 3.0
-_DOUBT = 1e4  # the variance of n rows is at most 1 + _DOUBT / n times too small by chance
+# The variance of n rows is at most 1 + _DOUBT / n times too small by chance, unless they are so
+# few that they may be one heavy row.
+_DOUBT, _FEW_ROWS = 1e4, 50
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -124,7 +126,7 @@ def fit_shapes(components: Components, typical: np.ndarray, least: np.ndarray) -
     ratios = variances / typical
     scaled = typical * (n * ratios.mean(axis=1, keepdims=True) + 0.5) / (n + 0.5)
     usual = typical * (n * np.sort(ratios, axis=1)[:, r // 2, None] + 0.5) / (n + 0.5)
-    usual = np.minimum(usual, variances * (1 + _DOUBT / n))
+    usual = np.minimum(usual, np.where(n < _FEW_ROWS, np.inf, variances * (1 + _DOUBT / n)))
     free = (n * variances + _PRIOR_ROWS * usual) / (n + _PRIOR_ROWS)
     simple = np.stack([scaled, free]) + least
     log_determinants = np.log(simple).sum(axis=2)

@@ -18,8 +18,8 @@ _FLAG_GRAIN = 1 / 16  # rows of a few flags are exact, and so are hardly blurred
 _SPIKE_POINTS = 2048  # that are searched for common values
 _SPIKE_SHARE, _SPIKE_EXCESS = 0.02, 10  # of the points, and times the usual value's count
 _LEAST_SPREAD = 20  # other values that an axis needs, to be continuous
-# Beside a spike, the nearest twentieth of the other values lie within this share of the distance
-# of the nearest half: a tenth if they are even. Otherwise there is a gap.
+# Of the values among which a spike would be spread, the nearest tenth must lie within this share of
+# the width. Otherwise there is a gap beside it.
 _NO_GAP = 0.3
 _FEW_POINTS = 32  # as few distinct points are clusters, and no sample of anything
 
@@ -133,9 +133,9 @@ def _spikes(sample: PointSample) -> list[tuple[int, float, float]]:
         common = counts >= max(_SPIKE_SHARE * len(column), _SPIKE_EXCESS * np.median(counts))
         for value, count in zip(values[common], counts[common], strict=True):
             distances = np.sort(np.repeat(np.abs(values - value)[~common], counts[~common]))
-            half = len(distances) // 2
-            if distances[half // 10] < _NO_GAP * distances[half]:
-                spikes.append((axis, value, 2 * distances[min(half, count)]))
+            reach = min(len(distances) // 2, count)
+            if distances[reach // 10] < _NO_GAP * distances[reach]:
+                spikes.append((axis, value, 2 * distances[reach]))
     return spikes
 
 

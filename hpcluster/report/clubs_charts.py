@@ -1,4 +1,4 @@
-"""Figures of how CLUBS‖ cut the space, and of what became of the pieces."""
+"""Figures of how CLUBS‖ cut the space, and of what became of its components."""
 
 from __future__ import annotations
 
@@ -90,4 +90,4 @@ def tree_chart(result: Result) -> Chart | None:
         "Each bar is a block, cut into those below it. A final block has the colour of the "
         "cluster that it was merged into, or is grey if it was noise."
     )
-    return Chart("tree", "CLUBS‖'s tree", caption + (events and f" Pieces: {events}."), figure)
+    return Chart("tree", "CLUBS‖'s tree", caption + (events and f" Components: {events}."), figure)

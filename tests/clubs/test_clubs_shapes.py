@@ -155,3 +155,16 @@ def test_small_clusters_join_a_neighbour_or_the_noise():
     assert labels.max() == 1
     assert list(labels[5000:]) == [0] * 150 + [-1] * 100
     assert labels_of(rows, min_cluster_size=10**6).max() == 0
+
+
+def test_a_heavy_row_in_the_noise_is_no_cluster():
+    rows = mixtures.crowd(20, 2, 300, 0.2, seed=3)[0]
+    weights = np.random.default_rng(3).lognormal(0, 1, len(rows))
+    assert CLUBS(n_threads=1).fit(rows, sample_weight=weights).n_clusters_ == 20
+
+
+def test_a_lattice_is_one_patch_and_not_many_lines():
+    random = np.random.default_rng(4)
+    cells = np.indices((25, 30)).reshape(2, -1).T
+    rows = random.normal(np.vstack([cells, np.add(cells, [28, 0])]), 0.03)
+    assert_found(rows, np.repeat([0, 1], len(cells)))

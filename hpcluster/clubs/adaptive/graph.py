@@ -20,7 +20,7 @@ LEAST_PART = 12  # fewer points show neither a density nor a shape
 _LEAF_SIZE = 64  # a multiple of every vector width, so that the tree is the same on any processor
 _QUERIES_AT_ONCE = 512
 # A gap is where the balls that join two groups of points hold no more than this many.
-_IN_GAP = 3
+IN_GAP = 3
 # Among the many ways to draw a border, chance finds this much deviance in each of its balls.
 _CHANCE_PER_BALL = 1.5
 _EVIDENCE_BEYOND_SEARCH = 1.5  # a gap needs this, and the log of the places where it could be
@@ -28,7 +28,7 @@ _CLUMP_PEAK, _CLUMP_ERRORS = (
     1.25,
     5.0,
 )  # a peak is this many times the last value, beyond its errors
-_SAME_UNITS = math.log(2)  # axes whose clusters' widths differ by less are taken as they are
+_SAME_UNITS = math.log(2)  # axes that differ less from the usual scale are taken as they are
 
 
 @dataclass
@@ -63,10 +63,10 @@ class NeighbourGraph:
         """
         n, edges = len(self), (self.neighbours, self.distances)
         ends, lengths = np.empty((n, 2), np.int64), np.empty(n)
-        cores = self.distances[:, _IN_GAP - 1].copy()
+        cores = self.distances[:, IN_GAP - 1].copy()
         n_edges = clubs_graphs.spanning_forest(*edges, cores, np.arange(n), ends, lengths)
         order = np.argsort(lengths[:n_edges], kind="stable")
-        limits = _IN_GAP, LEAST_PART, _CHANCE_PER_BALL, math.log(n) + _EVIDENCE_BEYOND_SEARCH
+        limits = IN_GAP, LEAST_PART, _CHANCE_PER_BALL, math.log(n) + _EVIDENCE_BEYOND_SEARCH
         parts, inner = np.arange(n), np.ones(n, bool)
         clubs_graphs.join_but_for_gaps(*edges, ends[order], lengths[order], limits, parts, inner)
         return np.unique(parts, return_inverse=True)[1], inner
@@ -93,11 +93,15 @@ class NeighbourGraph:
         )
 
 
-def distance_units(variances: np.ndarray) -> np.ndarray:
-    """The columns' own units, except where the typical component shows that they are unlike."""
-    logs = np.log(variances) / 2
-    excess = logs - np.median(logs)
-    return np.asarray(np.exp(logs - np.clip(excess, -_SAME_UNITS, _SAME_UNITS)))
+def distance_units(deviations: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The columns' own units, but for as much as they plainly differ in scale.
+
+    That must show both in the typical component's `deviations` and in the `widths` of all the data.
+    """
+    logs = np.log([deviations, widths])
+    excesses = logs - np.median(logs, axis=1, keepdims=True)
+    agreed = np.median([*excesses, np.zeros(len(widths))], axis=0)
+    return np.asarray(np.exp(np.median(logs[1]) + agreed - agreed.clip(-_SAME_UNITS, _SAME_UNITS)))
 
 
 def build_graph(sample: PointSample, size: int, units: np.ndarray) -> NeighbourGraph | None:

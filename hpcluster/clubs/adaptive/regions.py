@@ -41,7 +41,8 @@ _LEAST_CLUMP = 16  # rows; smaller clumps are not worth a closer look
 _GUIDE_POINTS = 4096  # that place a region's cuts
 _CUT_RANGE = 0.3, 0.7  # quantiles between which a cut seeks the emptiest place
 _CUT_WINDOWS = 64
-_CUT_DEVIATIONS = 2.0  # a component that is nearer to a face was cut by it
+# A component that is nearer to a face was cut by it: half a bell is 1.3 away, and a tile 1.7.
+_CUT_DEVIATIONS = 1.85
 _CUT_STEP = 2.0  # the most that its log density may differ from that across the face
 
 
@@ -108,9 +109,9 @@ def _findings(first: Search, space: Space, boxes: Boxes, regions: list[int]) -> 
         work = functools.partial(_search, shard, seed, space.projected, draws, rates)
         found = share_out(shard, "searching regions", len(new), work)
         for region, finding in zip(new.tolist(), found, strict=True):
-            states[region] = state = flatten(finding)
+            states[region] = state = flatten(finding) if finding else {}
             monitor.keep(_KEY.format(region), state)
-    return {region: restore(Finding, state or {}) for region, state in states.items()}
+    return {region: restore(Finding, state) for region, state in states.items() if state}
 
 
 def _cut(boxes: Boxes, region: int, guide: np.ndarray, units: np.ndarray, depth: int) -> list[int]:
@@ -164,9 +165,11 @@ def _samples(
 
 def _search(
     shard: Shard, seed: int, projected: bool, draws: dict[int, Draw], rates: np.ndarray, slot: int
-) -> Finding:
+) -> Finding | None:
     """The four phases on one region's sample, by this thread alone."""
     draw, resources = draws.pop(slot), dataclasses.replace(shard.resources, n_threads=1)
+    if not len(draw.points):  # a few heavy rows made it seem large
+        return None
     silent = Monitor(journal=shard.monitor.journal if shard.monitor else None)
     alone = Shard(ArraySource(draw.points), Group(), resources, monitor=silent)
     search = Search(PointSample(draw, alone, seed), rates[slot], projected)

@@ -99,7 +99,8 @@ class Search:
         if len(state.components):
             variances = state.components.typical_variance(self.domain.least_variance)
         size = min(_GRAPH_POINTS, _GRAPH_VALUES // self.sample.width)
-        return build_graph(self.sample, size, distance_units(variances))
+        units = distance_units(np.sqrt(variances), self.domain.width)
+        return build_graph(self.sample, size, units)
 
     def with_shapes(self, state: FitState, graph: NeighbourGraph) -> FitState:
         """Collective. With clusters that follow the graph's gaps and shapes."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcluster.clubs.adaptive.graph import LEAST_PART, NeighbourGraph
+from hpcluster.clubs.adaptive.graph import IN_GAP, LEAST_PART, NeighbourGraph
 from hpcluster.clubs.components import Components
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.kernels.clubs import graphs as clubs_graphs
@@ -140,8 +140,8 @@ def _joined(
     own, has_bell = cells >= 0, np.bincount(groups, bells) > 0
     summaries = Components.of_groups(graph.points[own], graph.weights[own], cells[own])
     mutual = graph.distances <= graph.distances[:, -1].copy()[graph.neighbours]
-    pairs, borders = _borders(graph, cells, parts, mutual)
-    near = _adjacent(summaries, pairs, graph.units)
+    pairs, borders, touching = _borders(graph, cells, parts, mutual)
+    near = touching | _adjacent(summaries, pairs, graph.units)
     # Over each group's points: their count, their cell's width, and one over their dimension.
     facts = np.ones(len(graph)), _widths(graph, cells, summaries, mutual)[cells], graph.growths()
     sums = np.column_stack([np.bincount(groups[cells[own]], it[own]) for it in facts])
@@ -159,8 +159,11 @@ def _joined(
 
 def _borders(
     graph: NeighbourGraph, cells: np.ndarray, parts: np.ndarray, mutual: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of cells that share edges within a part, and their borders, widest first."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of cells that share edges within a part, from the widest border down.
+
+    Also returns the borders' widths, and flags those that one of the shortest edges crosses.
+    """
     theirs, m = cells[graph.neighbours], cells.max() + 1
     points, ranks = np.nonzero((theirs != cells[:, None]) & (theirs >= 0) & (cells >= 0)[:, None])
     within = parts[points] == parts[graph.neighbours[points, ranks]]
@@ -169,7 +172,8 @@ def _borders(
     keys, pairs, n_edges = np.unique(ends[0] * m + ends[1], return_inverse=True, return_counts=True)
     widths = np.bincount(pairs, mutual[points, ranks], len(keys))
     order = np.lexsort((-n_edges, -widths))
-    return np.column_stack(np.divmod(keys[order], m)), widths[order]
+    touching = np.bincount(pairs, (ranks < IN_GAP) & mutual[points, ranks], len(keys)) > 0
+    return np.column_stack(np.divmod(keys[order], m)), widths[order], touching[order]
 
 
 def _widths(
