@@ -1,7 +1,7 @@
 """How well CLUBS|| finds known clusters. Prints the tables of docs/clubs-quality.md.
 
-python -m benchmarks.clubs.quality generated --seed 5000
-python -m benchmarks.clubs.quality hard compact --seed 5000
+python -m benchmarks.clubs.quality generated --seed 6000
+python -m benchmarks.clubs.quality hard compact shaped crowded wide --seed 6000
 python -m benchmarks.clubs.quality battery --data ../shared/data
 """
 

@@ -78,7 +78,7 @@ class PointSample:
         powers = np.rint(np.stack([relative, np.square(relative)]) * 2.0**40).astype(np.int64)
         total, squares = self.group.sum(powers.sum(axis=1)) / 2.0**40
         factor = distinct * total / squares if squares else 1.0
-        self.distinct, self.weights = distinct, relative * factor
+        self.distinct, self.weights, self.heaviest = distinct, relative * factor, factor
         self.mass, self.total = largest / factor, total * factor
         self._first = sum(size for size, _ in sizes[: self.group.rank])
         source = ArraySource(draw.points, relative * (factor * UNIT), self._first, self.n_points)

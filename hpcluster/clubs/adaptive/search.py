@@ -51,7 +51,8 @@ _REFINE = (
 
 _GRAPH_POINTS, _GRAPH_VALUES = 1 << 14, 1 << 16  # neighbours cost more to find on more axes
 _FIRST_NOISE = 0.05  # the noise's share of the rows, before the first pass
-_FEW_ROWS = 15  # a loose clump of fewer, in a large sample, is outliers
+# A loose clump of fewer rows is outliers, as is one heavy row, if it is less of the sample.
+_FEW_ROWS, _STRAY_SHARE = 15, 0.01
 _LEAST_NOISE = 0.1  # rows' worth, so that a far stray is an outlier even in clean data
 
 
@@ -134,7 +135,8 @@ class Search:
             sizes = np.bincount(mixture.clusters + 1, components.counts)[mixture.clusters + 1]
             peaks = mixture.offsets - np.log(components.counts)
             loose = peaks < np.average(peaks, weights=components.counts)
-            return np.asarray(loose & (sizes < min(_FEW_ROWS, self.sample.total / 100)))
+            least = np.maximum(_FEW_ROWS * loose, 2 * self.sample.heaviest)
+            return np.asarray(sizes < np.minimum(least, _STRAY_SHARE * self.sample.total))
 
         return state.dropping(self.group.on_root(strays)).numbered()
 
