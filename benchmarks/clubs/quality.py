@@ -113,6 +113,7 @@ def shaped(args: argparse.Namespace) -> None:
 
 
 def crowded(args: argparse.Namespace) -> None:
+    """The rows of the noise are not scored."""
     header("Set", "Rows", "Clusters found", "ARI")
     for name, make in (
         (
@@ -129,12 +130,12 @@ def crowded(args: argparse.Namespace) -> None:
         ),
     ):
         rows, truth = make()
-        labels = labels_of(rows)
+        labels, real = labels_of(rows), truth >= 0
         line(
             name,
             f"{len(rows):,}",
             f"{labels.max() + 1:,}",
-            f"{adjusted_rand_score(truth, labels):.3f}",
+            f"{adjusted_rand_score(truth[real], labels[real]):.3f}",
         )
 
 

@@ -40,6 +40,7 @@ def rescue(first: Search, state: FitState, outliers: Draw, rate: float) -> FitSt
 
     extra = search.refine(search.merge(search.adjust(denser(search.divide(), _SEED_EXCESS))))
     extra = denser(extra, _CLUSTER_EXCESS)
+    extra = extra.dropping(extra.components.counts < 2 * search.sample.heaviest)
     extra = extra.dropping(~first.group.on_root(lambda: _stands_alone(extra, known)))
     return state.joined_by(extra.scaled(scale)) if len(extra.components) else state
 
