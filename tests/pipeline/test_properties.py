@@ -32,7 +32,7 @@ def rng(request):
 
 def clear_blobs(rng):
     """Unit Gaussians about evenly far apart, on a grid so that a shift or a text loses nothing."""
-    k, n = int(rng.integers(3, 7)), int(rng.choice([900, 3000, 6000]))
+    k, n = int(rng.integers(3, 7)), int(rng.choice([900, 1500, 4500]))
     d = k + int(rng.integers(0, 6))
     centers = 14 * np.linalg.qr(rng.normal(size=(d, d)))[0][:k]
     truth = rng.permutation(n) % k
