@@ -125,7 +125,7 @@ def check_columns():
     assert takes_columns(noise) and not takes_columns(noise, memory=20 << 20)
     assert not takes_columns(noise, metric="cosine") and not takes_columns(noise.reshape(-1, 500))
     search._BATCH_PAIRS, slices._PIECE_VALUES, slices._BATCHES_BETWEEN_SIGNALS = 100, 5000, 1
-    slices._RELAYED_PAIRS = 3
+    slices._LEAST_BATCH_VALUES = slices._MOST_BATCH_VALUES = 500
     rows = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 333)) + rng.normal(size=(150, 333))
     weights = rng.random(150) * (rng.random(150) < 0.8)
     rows[:, 200] = 1e18

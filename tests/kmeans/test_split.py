@@ -59,8 +59,8 @@ def test_estimates_over_columns_never_lose_the_nearest_centre(seed):
     centers = rng.normal(size=(k, d)) + rng.choice([0, 1e5]) * rng.integers(2, size=(k, 1))
     rows = (centers[rng.integers(k, size=41)] + centers[rng.integers(k, size=41)]) / 2
     rows += rng.normal(size=rows.shape) * 10.0 ** rng.integers(-14, -3, (41, 1))
-    centers[:, 1::2] = rows[:20, 1::2] = 0
-    rows[20:, 1::2] = rng.normal(size=(21, d // 2)) * 1e3  # far from all, and as near a tie
+    centers[:, 2::3] = rows[:20, 2::3] = 0
+    rows[20:, 2::3] = rng.normal(size=(21, d // 3)) * 1e3  # far from all, and as near a tie
     rows[0] *= rng.choice([1, 1e20, 1e36])
     centers[-1] *= rng.choice([1, 1, 1e45])
     scale, offset = 10.0 ** rng.integers(-60, 60), rng.choice([0, 1e6])

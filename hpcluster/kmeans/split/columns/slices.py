@@ -13,10 +13,11 @@ from hpcluster.kernels.base.distance import STRANDS
 from hpcluster.kernels.search.slices import continue_costs
 from hpcluster.shard.shard import Shard
 
-_PIECE_VALUES = 1 << 20  # of rows, sent in one round
-_RELAYED_VALUES = 1 << 18  # that a thread meets before the next rank can begin
-_RELAYED_PAIRS = 1 << 12  # at most, in one message
-_BATCHES_BETWEEN_SIGNALS = 512
+_PIECE_VALUES = 1 << 21  # of rows, sent in one round
+# A batch of a relay: the next rank waits for the first, and each one costs a message.
+_BATCHES_PER_RANK = 4
+_LEAST_BATCH_VALUES, _MOST_BATCH_VALUES = 1 << 16, 1 << 23  # that a thread meets
+_BATCHES_BETWEEN_SIGNALS = 64
 
 
 class Slice:
@@ -63,9 +64,11 @@ class Slice:
         """
         group, costs = self.group, np.empty(len(row_numbers))
         row_numbers, center_numbers = row_numbers.astype(np.int64), center_numbers.astype(np.int64)
-        shares = -(-len(costs) // (group.size * self.n_threads))
-        step = self.n_threads * max(1, min(_RELAYED_PAIRS, _RELAYED_VALUES // self.widest, shares))
-        span = step * max(group.size, _BATCHES_BETWEEN_SIGNALS)
+        n_batches = _BATCHES_PER_RANK * group.size
+        values = len(costs) * self.widest // (n_batches * self.n_threads)
+        values = min(max(values, _LEAST_BATCH_VALUES), _MOST_BATCH_VALUES)
+        step = self.n_threads * -(-values // self.widest)
+        span = step * max(n_batches, _BATCHES_BETWEEN_SIGNALS)
 
         def carry(strands: np.ndarray, first: int, part: tuple[int, int]) -> None:
             at = slice(first + part[0], first + part[1])
