@@ -1,6 +1,6 @@
 """Where dividing the rows wins, and where the centres or the columns: time and memory by layout.
 
-    python -m benchmarks.kmeans.split [--ranks 2] [CASE ...]
+    python -m benchmarks.kmeans.split [--ranks 2] [--splits rows,columns] [CASE ...]
 
 A case is ROWS:COLUMNS:K, with :sparse for Zipf rows. The columns are divided too where dense rows
 are fewer than they.
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES.split())
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--splits", help="such as rows,columns (default: all that apply)")
     given = parser.parse_args()
     ranks = given.ranks
     layouts = [f"{ranks // parts}x{parts}" for parts in range(1, ranks + 1) if ranks % parts == 0]
@@ -54,7 +55,7 @@ def main() -> None:
             words += "-o", result, "--overwrite", "--no-sample", "--json", "--quiet", "--split"
             cells, digests = [], set()
             columns = ["columns"] if n < d and not case.endswith("sparse") else []
-            for layout in *layouts, *columns, "auto":
+            for layout in given.splits.split(",") if given.splits else (*layouts, *columns, "auto"):
                 command = jobs.command(*words, layout, ranks=ranks)
                 runs = [jobs.run(command, 600) for _ in range(given.repeats)]
                 seconds = min(facts["seconds"]["iterating"] for facts in runs)
