@@ -22,7 +22,7 @@ from hpcluster.model import Model
 from hpcluster.selection.peaks import has_peaks
 from hpcluster.selection.pilot import Pilot, about, affordable_rows
 from hpcluster.shard.block import Block
-from hpcluster.shard.sampling import Choice, thinning, total_weight
+from hpcluster.shard.sampling import Choice, costliest, thinning, total_weight
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.subset import subset
 
@@ -128,20 +128,32 @@ def find_strays(shard: Shard, seed: int) -> Strays | None:
     if cost <= least_gain:
         return None
 
-    def is_far(block: Block) -> np.ndarray:
-        return (costs_at.own(block.rows) > limit).astype(np.float64)
-
-    count = affordable_rows(shard.capacity.source, _STRAYS_DRAWN)
-    choose = thinning(shard, 2 * count if n_rows > count else None, stream_key(key, "far"), is_far)
-
-    def far_rows(block: Block) -> Choice:
-        places, weights = choose(block)
-        far = is_far(block)[places] > 0
-        return places[far], weights[far]
-
-    drawn = Pilot.of(shard, far_rows)
+    drawn = _draw_strays(shard, costs_at, limit, int(n_rows), stream_key(key, "far"))
     groups = group.on_root(lambda: _groups(drawn, middle, shard.monitor or Monitor()))
     return Strays(middle, limit, int(n_rows), least_gain, *groups)
+
+
+def _draw_strays(shard: Shard, costs_at: Costs, limit: float, n_rows: int, key: int) -> Pilot:
+    """Collective. All strays, or a sample of many that holds the farthest too."""
+
+    def far_costs(block: Block) -> np.ndarray:
+        costs = costs_at.own(block.rows)
+        return np.where(costs > limit, costs, 0)
+
+    count = affordable_rows(shard.source, _STRAYS_DRAWN)
+    wanted = 2 * count if n_rows > count else None  # half of these are drawn among all rows
+    choose = thinning(shard, wanted, key, lambda block: np.sign(far_costs(block)))
+    farthest = costliest(shard, 2 * MOST_GROUPS, far_costs) if wanted else np.empty(0, np.int64)
+
+    def strays_of(block: Block) -> Choice:
+        weights, (places, drawn) = np.zeros(block.n_rows), choose(block)
+        weights[places] = drawn
+        own = farthest[(farthest >= block.first) & (farthest < block.first + block.n_rows)]
+        weights[own - block.first] = block.weights[own - block.first] if len(block.weights) else 1
+        places = np.flatnonzero((weights > 0) & (far_costs(block) > 0))
+        return places, weights[places]
+
+    return Pilot.of(shard, strays_of)
 
 
 def _core(pilot: Pilot) -> tuple[np.ndarray, float, float]:

@@ -158,6 +158,13 @@ def test_more_strays_than_the_range_has_room_for_move_no_centre(form):
     )
 
 
+def test_one_wild_value_is_seen_among_thousands_of_markers():
+    rows = np.tile(five_blobs([])[0], (40, 1))
+    rows[1:5001, 2], rows[0, 1] = 9999, 1e9
+    model = KMeans("2:8", random_state=0).fit(rows)
+    assert model.cluster_sizes_[5:].tolist() == [1, 5000]
+
+
 def test_a_stray_is_no_structure_but_a_small_far_cluster_is():
     rows = np.random.default_rng(0).normal(size=(4000, 3))
     rows[0, 1] = 9999
