@@ -162,20 +162,20 @@ def with_slurm(launch, tmp_path_factory):
         pytest.skip(f"needs SLURM ({', '.join(missing)}) and a starter for it at {WITH_SLURM}")
     if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
         pytest.skip("SLURM runs in private namespaces, which need root")
-    env = {}
-    if "Open MPI" in launch("mpirun", "--version").stdout:
-        # The two nodes are one machine, and their PMIx servers would collide.
+    open_mpi = "Open MPI" in launch("mpirun", "--version").stdout
+
+    def with_slurm(*words, cwd):
         env = {
             "SLURM_MPI_TYPE": "pmix",
+            # Every new SLURM numbers its jobs from 1, and PMIx names its folders by them.
             "SLURM_PMIX_TMPDIR": str(tmp_path_factory.mktemp("pmix")),
             "PMIX_MCA_gds": "hash",
             "OMPI_MCA_btl_tcp_if_include": "lo",
         }
-        if "up" not in launch(WITH_SLURM, "srun", "echo", "up", env=env).stdout:
-            pytest.skip("Open MPI needs SLURM's PMIx plugin; on Debian, install libpmix-dev")
+        return launch(WITH_SLURM, *words, cwd=cwd, env=env if open_mpi else None, timeout=400)
 
-    def with_slurm(*words, cwd):
-        return launch(WITH_SLURM, *words, cwd=cwd, env=env, timeout=400)
-
-    with_slurm.n_nodes = 1 if env else 2  # that one job may span
+    if open_mpi and "up" not in with_slurm("srun", "echo", "up", cwd=None).stdout:
+        pytest.skip("Open MPI needs SLURM's PMIx plugin; on Debian, install libpmix-dev")
+    # The nodes that one job may span. They are one machine, where two PMIx servers collide.
+    with_slurm.n_nodes = 1 if open_mpi else 2
     return with_slurm
