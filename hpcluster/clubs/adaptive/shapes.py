@@ -19,7 +19,6 @@ from hpcluster.kernels.clubs import graphs as clubs_graphs
 # Along its length, a tile has a kurtosis of 1.8, and a Gaussian has 3 unless neighbours clip it.
 _BELL_KURTOSIS = 2.3
 _GAUSSIAN_KURTOSIS = 3.0
-_THICKEST_TILE = 4  # in effective dimensions; Gaussians that tile a thicker body leave no dips
 _CLUMP_SHARE = 0.01  # a few points that are less of the sample may be chance in a cluster's tail
 _WHOLE = 0.8  # of a bell lies in one part
 _NECK = 0.38  # of the edges that cross the narrower body
@@ -88,15 +87,12 @@ def _bells(
     table = np.bincount(groups * n_parts + parts[own], minlength=len(present) * n_parts)
     table = table.reshape(-1, n_parts)
     home, whole = table.argmax(axis=1), table.max(axis=1) > _WHOLE * sizes
-    variances = summaries.variances / np.square(graph.units)
-    spread = summaries.covariances / np.outer(graph.units, graph.units)
-    solid = np.square(variances.sum(axis=1)) > _THICKEST_TILE * np.square(spread).sum(axis=(1, 2))
     # One cluster's kurtosis is uncertain, so the mean of its part has the greater say.
     telling = sizes >= LEAST_PART
     excess = np.where(whole, np.minimum(kurtoses, _GAUSSIAN_KURTOSIS) - _BELL_KURTOSIS, -0.5)
     usual = np.bincount(home, excess * telling) / np.maximum(np.bincount(home, telling), 1)
     clump = summaries.counts < min(LEAST_PART, _CLUMP_SHARE * weights.sum())
-    bells[present] = whole & ~clump & (solid | (excess * telling + 2 * usual[home] > 0))
+    bells[present] = whole & ~clump & (excess * telling + 2 * usual[home] > 0)
     homes[present] = home
     return bells, homes
 
