@@ -116,9 +116,9 @@ def test_one_wide_cloud_has_no_communities():
     assert labels_of(rows).max() == 0
 
 
-@pytest.mark.parametrize("d", [16, 23, 32])
-def test_small_clusters_in_many_columns(d):
-    labels = assert_found(*make_blobs(300, d, centers=10, random_state=d))
+@pytest.mark.parametrize(("n", "d"), [(300, 16), (300, 23), (300, 32), (150, 20)])
+def test_small_clusters_in_many_columns(n, d):
+    labels = assert_found(*make_blobs(n, d, centers=10, random_state=d))
     assert labels.min() == 0
 
 

@@ -12,6 +12,9 @@ import numpy as np
 from hpcluster.kernels.base.compile import bare, inline, kernel
 
 _MOST_SWEEPS = 32
+# A small clump ends within a ball. Had it gone on, even along a curve, twice the radius would hold
+# about twice the points.
+_LEAST_GROWTH = 1.6
 
 
 @inline
@@ -82,13 +85,14 @@ def _evidence(
         histogram[count] = 0
     size, n_border, point = 0, 0, side
     while point >= 0:
-        count, borders = 0, False
+        count, n_close, borders = 0, 0, False
         for rank in range(neighbours.shape[1]):
             if distances[point, rank] > 2 * length:
                 break
             count += distances[point, rank] <= length
+            n_close += distances[point, rank] <= length / 2
             borders = borders or _root(parents, np.int64(neighbours[point, rank])) == other
-        histogram[count] += 1
+        histogram[min(max(count, int(_LEAST_GROWTH * n_close)), len(histogram) - 1)] += 1
         size, n_border, point = size + 1, n_border + borders, following[point]
     median, below = 0, histogram[0]
     while 2 * below < size:
