@@ -1,4 +1,7 @@
-"""Benchmark inputs, named as KIND:ROWS:COLUMNS:K[:DTYPE], such as blobs:2000000:16:32."""
+"""Benchmark inputs, named as KIND:ROWS:COLUMNS:K[:DTYPE], such as blobs:2000000:16:32.
+
+A file of rows is named as PATH.npy:K.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +23,18 @@ class Case(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Case:
+        if (path := name.rpartition(":")[0]).endswith(".npy"):
+            rows = np.load(path, mmap_mode="r")
+            return cls(path, *rows.shape, int(name.rpartition(":")[2]), rows.dtype.name)
         kind, n, d, k, *dtype = name.split(":")
         return cls(kind, int(float(n)), int(d), int(k), *dtype)
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.n:,} × {self.d} {self.dtype}, k = {self.k:,}"
+        return f"{Path(self.kind).stem} {self.n:,} × {self.d} {self.dtype}, k = {self.k:,}"
 
     def rows(self, seed: int = 0) -> np.ndarray:
+        if self.kind.endswith(".npy"):
+            return np.load(self.kind)
         make = {"blobs": blobs, "uniform": uniform, "fashion": fashion, "photo": photo}[self.kind]
         return np.ascontiguousarray(make(self, np.random.default_rng(seed)), self.dtype)
 
