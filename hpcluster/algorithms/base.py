@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from hpcluster.metrics import EUCLIDEAN, Metric
-from hpcluster.options.algorithm import AlgorithmOptions
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from hpcluster.core.monitor import Monitor
     from hpcluster.core.parallel import Group
     from hpcluster.model import Model
+    from hpcluster.options.algorithm import AlgorithmOptions
     from hpcluster.options.preparation import PreparationOptions
     from hpcluster.options.resources import Resources
     from hpcluster.report.canvas import Chart
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hpcluster.shard.shard import Shard
     from hpcluster.source import Source
 
-OptionsT = TypeVar("OptionsT", bound=AlgorithmOptions)
+OptionsT = TypeVar("OptionsT", bound="AlgorithmOptions")
 PartsT = TypeVar("PartsT")
 
 # Sets a block's labels. It returns the rows' scores if they were asked for, unless a row's score

@@ -46,6 +46,10 @@ class SketchCycles(NamedTuple):
     meet_per_column: float = 1 / 14
     row: float = 250
     row_per_column: float = 0.45  # fetching it
+    # The share of a full pass that the rival search, by bounds, still has to do: where clusters lie
+    # far apart, and further where all centres are about as near to a row as its own.
+    least_unpruned: float = 0.1
+    crowded_unpruned: float = 0.55
 
 
 # What an iteration spends where a team of ranks shares rows and divides the centres: on a value

@@ -51,7 +51,9 @@ class Progress:
     gain: float = 1.0  # the share of it that the next round may save, to judge by the last
     is_coarse: bool = False
     has_converged: bool = False
-    exhaustive: bool = False  # neighbourhoods have missed near centres, so rows meet them all
+    exhaustive: bool = (
+        False  # neighbourhoods have missed near centres, so costly rows meet them all
+    )
     slots: np.ndarray = _none(np.int32)
     # For each cluster; see `Partition.tallies`.
     costs: np.ndarray = field(default_factory=lambda: np.ones(1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,7 +35,10 @@ _ROWS_PER_NEIGHBOURHOOD = 48  # of a slab, so that a strip serves many while it 
 # a cluster's weight no more than these shares enter and leave, on average.
 _MOVING, _ENTERING, _LEAVING = 0.7, 1.0, 0.5
 _AUDITED_ROWS = 512
-_MOST_MISSED = 0.03  # the share of the audited rows' cost that neighbourhoods may fail to save
+# Shares of the audited rows' cost that neighbourhoods fail to save. Past the first, rows get a full
+# search in this round. Past the second, in all later ones too, since a few lost rows cost much.
+_MISSED_SOME, _MISSED_MUCH = 0.08, 0.3
+_MOST_MET = 3000  # centres in a full search, averaged over all rows
 
 
 class Pass(NamedTuple):
@@ -101,8 +105,8 @@ class Partition:
         """Group the first k centres anew, and find the groups that each row is to meet.
 
         Those are the groups with the nearest means. Where centres lie every which way, a mean says
-        little about them. An audit of a few rows finds that out, and the probes then become the
-        groups of the nearest centres, from an `exhaustive` search. Returns whether they did.
+        little about them. An audit of a few rows finds that out, and the costliest rows then search
+        all the centres for their groups. Returns whether that is to be done without an audit.
         """
         given = self.shard, self.grid, self.clusters, k, earlier, key, self._spherical
         self.forget_neighbourhoods()  # room for the new ones
@@ -114,25 +118,51 @@ class Partition:
                 )
             )
             return exhaustive
-        rate = _AUDITED_ROWS / (self._share * self.shard.survey.n_weighted)
+        self.shard.map(lambda block: self._rank(block, self._chosen(block), groups.rank_by_means))
+        missed, bar = self._audit(n_probes, key, _MOST_MET / k)
 
-        def audit(block: Block, bins: np.ndarray) -> None:
-            self._rank(block, self._chosen(block), groups.rank_by_means)
-            audited, offers = pick(block, key, rate, self._chosen(block)), self._offers(block)
-            for turn in range(2 if len(audited) else 0):
-                if turn:
-                    self._rank(block, audited, groups.rank_by_centers)
-                self._weigh(block, audited, n_probes, 1)
-                own = np.where(block.state(CLUSTER)[audited] < 0, np.inf, offers.own[audited])
-                costs = np.minimum(own, offers.other[audited]).astype(np.float64)
-                Bins.add(bins[turn:], costs * self._masses(block, audited))
+        def search_fully(block: Block) -> None:
+            rows = self._chosen(block)
+            if bar:
+                rows = rows[self._urgencies(block, rows, n_probes, key)[1] >= bar]
+            self._rank(block, rows, groups.rank_by_centers)
 
-        if not exhaustive:
-            found, least = Bins.to_floats(self.shard.sum(lambda: Bins.zeros(2), audit))
-            exhaustive = bool(found > least * (1 + _MOST_MISSED))
-        if exhaustive:
-            self.shard.map(lambda it: self._rank(it, self._chosen(it), groups.rank_by_centers))
-        return exhaustive
+        if exhaustive or missed > _MISSED_SOME:
+            self.shard.map(search_fully)
+        return exhaustive or missed > _MISSED_MUCH
+
+    def _audit(self, n_probes: int, key: int, share: float) -> tuple[float, float]:
+        """How much more a few rows cost than after a full search, and the urgency that this share
+        of them has at least.
+        """
+        groups, rate = (
+            self.neighbourhoods,
+            _AUDITED_ROWS / (self._share * self.shard.survey.n_weighted),
+        )
+        assert groups
+
+        def audit(block: Block) -> np.ndarray:
+            rows = pick(block, key, rate, self._chosen(block))
+            found, urgencies = self._urgencies(block, rows, n_probes, key)
+            self._rank(block, rows, groups.rank_by_centers)
+            return np.column_stack(
+                (found, self._urgencies(block, rows, n_probes, key)[0], urgencies)
+            )
+
+        mine = np.concatenate([np.empty((0, 3)), *self.shard.map(audit)])
+        found, least, urgencies = np.concatenate(self.shard.group.gather_all(mine)).T
+        bar = np.sort(urgencies)[int((1 - share) * len(found))] if share < 1 and len(found) else 0.0
+        return math.fsum(found) / (math.fsum(least) or math.inf) - 1, bar
+
+    def _urgencies(
+        self, block: Block, rows: np.ndarray, n_probes: int, key: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's least weighted cost, and the same times a chance, so that rows take turns."""
+        self._weigh(block, rows, n_probes, 1)
+        offers = self._offers(block)
+        own = np.where(block.state(CLUSTER)[rows] < 0, np.inf, offers.own[rows])
+        costs = np.minimum(own, offers.other[rows]) * self._masses(block, rows)
+        return costs, costs * (1 + uniforms_at(key + 1, rows + np.int64(block.first)))
 
     def improve(self, n_probes: int, n_ranked: int, key: int) -> Pass:
         """Move rows by Hartigan's rule, among the centres of their first `n_probes` groups."""

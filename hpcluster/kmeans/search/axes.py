@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Self
 
 import numpy as np
 
+from hpcluster.core.costs import SketchCycles
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.search import axes
 from hpcluster.kernels.search.axes import NEVER, SCAN, Points, Sketcher, Targets
@@ -21,7 +23,7 @@ from hpcluster.kmeans.search.codes import (
 )
 from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
 from hpcluster.kmeans.search.schedule import TileCosts
-from hpcluster.kmeans.search.sketching import Sketches, Trial
+from hpcluster.kmeans.search.sketching import BEST_CASE, Sketches, Trial
 from hpcluster.shard.block import Block, Key, Lifetime
 
 _PACKED = Key("sketched rows in 16 bits", PAIRS, Lifetime.CACHE)
@@ -33,7 +35,10 @@ _KEPT = _PACKED, *_SKETCHES.values(), _NOTES, _MADE_BY
 _SAMPLE_VALUES, _LEAST_SAMPLE_ROWS, _SAMPLED_BLOCKS = 1 << 20, 1024, 4
 _SLAB_VALUES = 1 << 17  # rows that are not kept are sketched so many at a time, in the cache
 _SLAB_WORK = 1e11  # products between two looks for a signal
-_LEAST_GAIN = 1.2  # over the other search, or over the sketch in use, before changing
+_LEAST_GAIN, _LEAST_CHANGE = 1.15, 1.08  # over the other search, and over the sketch in use
+_CHOOSING_PASSES = 1, 2, 5  # starting centres are often rows, and unlike later ones
+_UNPRUNED_PASSES = 2  # with which bounds begin
+_CYCLES = SketchCycles()
 _ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
 
 
@@ -46,6 +51,7 @@ class AxesSearch:
     def __init__(self, other: FullSearch, n_passes: int, always: bool = False) -> None:
         self.shard, self._other, self._frame = other.shard, other, other.frame
         self._n_passes, self._n_aimed, self._always = n_passes, 0, always
+        self._n_words = len(self._frame.origin) // 2  # of a packed row
         self._trial: Trial | None = None
         self._sketcher: Sketcher | None = None
         self._targets: Targets | None = None
@@ -59,14 +65,14 @@ class AxesSearch:
         if panel.longest > 2 * LARGEST_LENGTH:  # sketches of centres so far out could overflow
             return
         self._n_aimed += 1
-        if self._n_aimed <= 2:  # starting centres are often rows, and unlike later ones
+        if self._n_aimed in _CHOOSING_PASSES:
             self._choose(panel)
         if self._trial and self._sketcher:
             self._targets = self._targets_of(panel, self._trial, self._sketcher)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         trial, sketcher, targets = self._trial, self._sketcher, self._targets
-        if not (trial and sketcher and targets):
+        if not (trial and sketcher and targets and block.n_rows):
             return self._other.relabel(block, labels)
         (k, d), panel = self._other.centers.shape, self._frame.view()[0]
         changes, rows, n_changed = scratch.reserve(block.n_rows).changes, block.rows, 0
@@ -110,12 +116,12 @@ class AxesSearch:
     def _packed(self, rows: np.ndarray, packed: np.ndarray | None = None) -> np.ndarray:
         frame = self._frame
         if packed is None:
-            packed = empty_codes(len(rows), _n_words(frame.origin), PAIRS)
+            packed = empty_codes(len(rows), self._n_words, PAIRS)
         axes.pack_rows(rows, frame.origin, frame.scale, packed)
         return packed
 
     def _keeps(self, trial: Trial) -> bool:
-        n_bytes = 4 * (_n_words(self._frame.origin) + trial.width // PER_WORD[trial.word]) + 32
+        n_bytes = 4 * (self._n_words + trial.width // PER_WORD[trial.word]) + 32
         return self._n_passes > 1 and n_bytes <= self.shard.spare_bytes_per_row()
 
     def _choose(self, panel: Panel) -> None:
@@ -126,31 +132,39 @@ class AxesSearch:
 
         centers = coordinates_of(panel.words[:k]).astype(np.float32)
         centers *= panel.unit
-        trials = list(self._sketches.trials(centers))
-        best: Trial | None = min(trials, key=cycles)
-        assert best
-        present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
-        costs = TileCosts(k, self._frame.n_words, d * self.shard.dtype.itemsize, self._n_passes > 1)
-        if present and cycles(present) < _LEAST_GAIN * cycles(best) * 0.9:
+        if self._n_aimed == 1:
+            self._bar = math.inf if self._always else self._other_cycles(centers) / _LEAST_GAIN
+        if not self._trial and (self._n_aimed > 1 or cycles(BEST_CASE) > self._bar):
             return
-        if not self._always and _LEAST_GAIN * cycles(best) > costs.unpruned() / ROWS:
-            best = None
-        if self._trial or (best and self._n_aimed > 1):
-            self.close()  # each search's state is stale, or has the wrong size
-        self._trial, self._sketcher = best, best and self._sketches.sketcher(best)
+        trials = list(self._sketches.trials(centers))
+        best = min(trials, key=cycles)
+        present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
+        if cycles(best) < (cycles(present) / _LEAST_CHANGE if present else self._bar):
+            self.shard.drop_state(*_SKETCHES.values())
+            self._trial, self._sketcher = best, self._sketches.sketcher(best)
+
+    def _other_cycles(self, centers: np.ndarray) -> float:
+        """For a row in an average pass. Bounds prune the less, the more centres crowd a row."""
+        shard, n_passes = self.shard, self._n_passes
+        row_bytes = shard.n_features * shard.dtype.itemsize
+        unpruned = TileCosts(len(centers), self._frame.n_words, row_bytes, n_passes > 1).unpruned()
+        if n_passes <= _UNPRUNED_PASSES:
+            return unpruned / ROWS
+        left = _CYCLES.least_unpruned + _CYCLES.crowded_unpruned * self._sketches.crowding(centers)
+        return unpruned / ROWS * (left + (1 - left) * _UNPRUNED_PASSES / n_passes)
 
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
-        fresh, n = block.notes.get(_MADE_BY) is not sketcher, block.n_rows
-        widths = _n_words(self._frame.origin), trial.width // PER_WORD[trial.word], 4
-        keys = zip((_PACKED, _SKETCHES[trial.word], _NOTES), widths, strict=True)
-        points = Points(*(block.array(key, n * it, fresh).reshape(n, it) for key, it in keys))
-        if fresh:
-            block.notes[_MADE_BY], rows = sketcher, block.rows
-            step = max(ROWS, _SLAB_VALUES // self.shard.n_features)
-            for slab in (slice(start, start + step) for start in range(0, n, step)):
-                part = Points(*(array[slab] for array in points))
-                self._packed(rows[slab], part.packed)
-                axes.sketch(part, 1.0, sketcher)
+        made_by, n = block.notes.get(_MADE_BY), block.n_rows
+        packed = block.array(_PACKED, n * self._n_words, made_by is None).reshape(n, -1)
+        width, is_stale = trial.width // PER_WORD[trial.word], made_by is not sketcher
+        sketches = block.array(_SKETCHES[trial.word], n * width, is_stale).reshape(n, -1)
+        points = Points(packed, sketches, block.array(_NOTES, 4 * n, is_stale).reshape(n, 4))
+        step = max(ROWS, _SLAB_VALUES // self.shard.n_features)
+        for slab in (slice(start, start + step) for start in range(0, n * is_stale, step)):
+            if made_by is None:
+                self._packed(block.rows[slab], packed[slab])
+            axes.sketch(Points(*(array[slab] for array in points)), 1.0, sketcher)
+        block.notes[_MADE_BY] = sketcher
         return points
 
     def _targets_of(self, panel: Panel, trial: Trial, sketcher: Sketcher) -> Targets:
@@ -166,10 +180,6 @@ class AxesSearch:
         squares, error = centers.notes[:, axes.SQUARE].copy(), centers.notes[:, axes.ERROR].max()
         strips = in_strips(centers.sketches, SCAN)
         return Targets(strips, half_squares, handicaps, squares, float(error), sketcher.scale)
-
-
-def _n_words(origin: np.ndarray) -> int:
-    return len(origin) // 2
 
 
 def _sketched(

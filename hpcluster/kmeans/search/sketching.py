@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from hpcluster.preparation.axes import principal_axes
 _CYCLES = SketchCycles()
 _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
 _TRIAL_ROWS, _TRIAL_CENTERS = 64, 2048
+_NOT_MUCH = 1.6
 _UNCLIPPED = 0.9995  # the share of 8-bit coordinates that fit their box
 _AXIS_LENGTH = 32000  # in 16 bits
 # In 16 bits. Sketches are then so short that no sum of their products overflows.
@@ -43,21 +45,39 @@ class Trial(NamedTuple):
         return making / n_passes + _CYCLES.row + _CYCLES.row_per_column * d + testing + meeting
 
 
+BEST_CASE = Trial(PAIRS, _WIDTHS[0], True, 3.0)
+
+
 class Sketches:
     """The sketches that suit a sample of rows, which are packed in 16 bits."""
 
     def __init__(self, packed: np.ndarray, most_width: int) -> None:
         self._rows = coordinates_of(packed).astype(np.float32)
         self._widths = [width for width in _WIDTHS if width <= most_width]
-        self._axes = _axes_of(self._rows, self._widths[-1] - 1)
-        self._along = self._rows @ self._axes.T
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        return _axes_of(self._rows, self._widths[-1] - 1)
+
+    @cached_property
+    def _along(self) -> np.ndarray:
+        return self._rows @ self._axes.T
+
+    def crowding(self, centers: np.ndarray) -> float:
+        """The share of the centres that are not much further from a row than its nearest is."""
+        squares = self._squares_to(centers)[1]
+        return float(np.mean(squares <= _NOT_MUCH**2 * squares.min(axis=1, keepdims=True)))
+
+    def _squares_to(self, centers: np.ndarray) -> tuple[slice, np.ndarray]:
+        picked = slice(None, None, -(-len(self._rows) // _TRIAL_ROWS))
+        rows = self._rows[picked]
+        return picked, _squares(rows)[:, None] + _squares(centers) - 2 * (rows @ centers.T)
 
     def trials(self, centers: np.ndarray) -> Iterator[Trial]:
         """`centers` are float32, in the units of the packed rows."""
-        picked = slice(None, None, -(-len(self._rows) // _TRIAL_ROWS))
+        picked, squares = self._squares_to(centers)
         rows, along = self._rows[picked], self._along[picked]
         row_squares, center_squares = _squares(rows), _squares(centers)
-        squares = row_squares[:, None] + center_squares - 2 * (rows @ centers.T)
         nearest = np.sqrt(np.maximum(squares.min(axis=1, keepdims=True), 0))
         stride = -(-len(centers) // _TRIAL_CENTERS)
         squares, center_squares = squares[:, ::stride], center_squares[::stride]
@@ -121,11 +141,13 @@ def _axes_of(rows: np.ndarray, count: int) -> np.ndarray:
     mean = rows.mean(axis=0)
     first = mean / (np.linalg.norm(mean) or 1)
     rest = rows - np.outer(rows @ first, first)
-    covariance = (rest.T @ rest).astype(np.float64)
+    covariance = rest.T @ rest
     covariance /= np.trace(covariance) or 1
     # A few steps of subspace iteration leave a small matrix to decompose.
-    basis = np.random.default_rng(0).standard_normal((len(mean), min(len(mean), count + 16)))
-    for _ in range(2):
-        basis = np.linalg.qr(covariance @ (covariance @ basis))[0]
-    axes = basis @ principal_axes(basis.T @ covariance @ basis, count - 1).axes
+    basis = np.random.default_rng(0).standard_normal(
+        (len(mean), min(len(mean), count + 16)), np.float32
+    )
+    for _ in range(3):
+        basis = np.linalg.qr(covariance @ basis)[0]
+    axes = basis @ principal_axes((basis.T @ covariance @ basis).astype(float), count - 1).axes
     return np.linalg.qr(np.column_stack((first, axes)))[0].T.astype(np.float32)

@@ -6,12 +6,16 @@ import threading
 
 import numpy as np
 
+from hpcluster.core.threads import in_parts
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kernels.base import sums
+from hpcluster.kernels.kmeans.means import carry
 from hpcluster.kmeans.search.full import Moves
 from hpcluster.metrics import Metric
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
+
+_SLAB_VALUES, _MESSAGE_BYTES = 1 << 14, 1 << 22  # handled at a time, so that they stay in the cache
 
 
 def mean_rows(totals: np.ndarray, weights: np.ndarray, shard: Shard) -> np.ndarray:
@@ -83,7 +87,7 @@ class Means:
         self._stale[touched] = True
         self._reduce_rows(touched)
         if self._shard.weighted:
-            self.weight_limbs[touched] += self._combined("weights", self.weight_limbs, touched)
+            self._combine([it.weights for it in self._deltas.values()], self.weight_limbs, touched)
             self.weights = self._weight_format.to_floats(self.weight_limbs)[:, 0]
         else:
             self.weights = self.sizes.astype(np.float64)
@@ -93,13 +97,19 @@ class Means:
         """New centres. A cluster with no weight, or no direction, keeps its previous one."""
         chosen = np.flatnonzero(self._stale & (self.weights > 0))
         self._stale.fill(False)
-        totals = self._row_format.to_floats(self.row_limbs[chosen])
-        means = mean_rows(totals, self.weights[chosen], self._shard)
-        if self._metric.unit_length:
-            lengths = np.sqrt(np.square(means).sum(axis=1))
-            chosen, means = chosen[lengths > 0], means[lengths > 0] / lengths[lengths > 0, None]
-        centers = previous.copy()
-        centers[chosen] = means
+        centers, step = previous.copy(), max(1, _SLAB_VALUES // previous.shape[1])
+
+        def renew(part: tuple[int, int]) -> None:
+            for start in range(*part, step):
+                some = chosen[start : min(start + step, part[1])]
+                totals = self._row_format.to_floats(self.row_limbs[some])
+                means = mean_rows(totals, self.weights[some], self._shard)
+                if self._metric.unit_length:
+                    lengths = np.sqrt(np.square(means).sum(axis=1))
+                    some, means = some[lengths > 0], means[lengths > 0] / lengths[lengths > 0, None]
+                centers[some] = means
+
+        in_parts(renew, len(chosen), previous.shape[1], self._shard.n_threads)
         return centers
 
     def freeze(self, label: int) -> None:
@@ -120,16 +130,26 @@ class Means:
         sums.move_rows(own, block.rows, block.weights, labels, *moves, self._row_format.magic)
 
     def _reduce_rows(self, touched: np.ndarray) -> None:
-        self.row_limbs[touched] += self._combined("rows", self.row_limbs, touched)
+        self._combine([it.rows for it in self._deltas.values()], self.row_limbs, touched)
 
     def _total_limbs(self) -> np.ndarray:
         return self.row_limbs.sum(axis=0, keepdims=True)
 
-    def _combined(self, name: str, like: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(chosen), *like.shape[1:]), np.int64)
-        for deltas in self._deltas.values():
-            sums.collect(total, getattr(deltas, name), chosen)
-        return self._shard.group.sum(total)
+    def _combine(self, changes: list[np.ndarray], limbs: np.ndarray, chosen: np.ndarray) -> None:
+        """Collective. Move all threads' and ranks' changes of the chosen clusters into `limbs`."""
+        group = self._shard.group
+        if group.size == 1:
+            for own in changes:
+                carry(own, chosen, limbs, chosen)
+            return
+        step = min(len(chosen), max(1, _MESSAGE_BYTES // limbs[0].nbytes))
+        message, lines = np.zeros((step, *limbs.shape[1:]), np.int64), np.arange(step)
+        for start in range(0, len(chosen), step):
+            some = chosen[start : start + step]
+            for own in changes:
+                carry(own, some, message, lines)
+            group.sum(message[: len(some)])
+            carry(message, lines[: len(some)], limbs, some)
 
 
 class Counts(Means):
