@@ -1,9 +1,9 @@
 """From rows to labels for many clusters: each library's time and inertia, on one thread.
 
-    python -m benchmarks.kmeans.many_clusters embeddings.npy:1000 embeddings.npy:20000 --plot OUT.png
+    python -m benchmarks.kmeans.many_clusters rows.npy:1000 rows.npy:20000 --plot OUT.png
 
-Each contender runs in its own process, after a warm-up, on rows that are already in memory. A peer's
-inertia is that of its own labels.
+Each contender runs in its own process, after a warm-up, on rows that are already in memory. A
+peer's inertia is that of its own labels.
 """
 
 import argparse

@@ -35,18 +35,23 @@ Labeler = Callable[["Block"], "np.ndarray | None"]
 class Algorithm(ABC, Generic[OptionsT, PartsT]):
     """`OptionsT` is the class of its options, and `PartsT` what it needs of a model to label rows.
 
-    A subclass gives the names below, `fit`, `unpack` and `labeler`. The rest have defaults.
+    A subclass gives the names below, `options_class`, `fit`, `unpack` and `labeler`. The rest have
+    defaults.
     """
 
     name: str  # of its command, and in its results
     title: str  # in a report
     summary: str  # one line, in the list of commands
-    options_class: type[OptionsT]
     usage = "[INPUT ...] [options]"
     examples = ""
     needs_input = False  # if not, the command alone clusters a generated sample
     iterates = True  # its number of iterations means something to users
     score_name = "distances"  # of the dataset that `predict --scores` writes
+
+    @property
+    @abstractmethod
+    def options_class(self) -> type[OptionsT]:
+        """A property can import it late, so that listing the commands stays quick."""
 
     # Fitting
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpcluster.algorithms.base import Algorithm, Labeler
-from hpcluster.clubs.options import ClubsOptions
 
 if TYPE_CHECKING:
     from hpcluster.clubs.model import ClubsModel
+    from hpcluster.clubs.options import ClubsOptions
     from hpcluster.core.monitor import Monitor
     from hpcluster.model import Model
     from hpcluster.report.canvas import Chart
@@ -18,12 +18,11 @@ if TYPE_CHECKING:
     from hpcluster.shard.shard import Shard
 
 
-class Clubs(Algorithm[ClubsOptions, "ClubsModel"]):
+class Clubs(Algorithm["ClubsOptions", "ClubsModel"]):
     """Find the clusters and the outliers with CLUBS||. It needs no parameter."""
 
     name, title = "clubs", "CLUBS‖"
     summary = "CLUBS||: find the clusters and the outliers, with no parameter"
-    options_class = ClubsOptions
     examples = """\
 hpcluster clubs                                   cluster a generated sample; writes no file
 mpirun -n 16 hpcluster clubs points.h5 -o result.h5
@@ -31,6 +30,12 @@ hpcluster clubs points.h5 --rules paper
 """
     iterates = False
     score_name = "outlier_scores"
+
+    @property
+    def options_class(self) -> type[ClubsOptions]:
+        from hpcluster.clubs.options import ClubsOptions
+
+        return ClubsOptions
 
     def needs(self, options: ClubsOptions, capacity: Capacity) -> Needs:
         from hpcluster.clubs.memory import clubs_needs

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hpcluster.algorithms.base import Algorithm, Labeler
 from hpcluster.core.errors import InputError
-from hpcluster.kmeans.options import SEEDINGS, KMeansOptions
 from hpcluster.kmeans.split.names import check_columns, possible_parts
 from hpcluster.metrics import METRICS, Metric
 
@@ -17,6 +15,7 @@ if TYPE_CHECKING:
 
     from hpcluster.core.monitor import Monitor
     from hpcluster.core.parallel import Group
+    from hpcluster.kmeans.options import KMeansOptions
     from hpcluster.model import Model
     from hpcluster.options.preparation import PreparationOptions
     from hpcluster.report.canvas import Chart
@@ -26,11 +25,10 @@ if TYPE_CHECKING:
     from hpcluster.source import Source
 
 
-class KMeans(Algorithm[KMeansOptions, "tuple[np.ndarray, Metric]"]):
+class KMeans(Algorithm["KMeansOptions", "tuple[np.ndarray, Metric]"]):
     """Divide the rows into K clusters with k-means. Run it alone, or under mpirun or srun."""
 
     name, title, summary = "kmeans", "k-means", "k-means, seeded by k-means||"
-    options_class = KMeansOptions
     usage = "[INPUT ...] -k K [options]"
     examples = """\
 hpcluster kmeans                                  cluster a generated sample; writes no file
@@ -40,9 +38,17 @@ mpirun -n 16 hpcluster kmeans points.h5 -k 100 -o result.h5
 hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
 """
 
+    @property
+    def options_class(self) -> type[KMeansOptions]:
+        from hpcluster.kmeans.options import KMeansOptions
+
+        return KMeansOptions
+
     def read_options(
         self, typed: dict[str, Any], has_input: bool, group: Group
     ) -> tuple[KMeansOptions, tuple[str, ...]]:
+        from hpcluster.kmeans.options import SEEDINGS, KMeansOptions
+
         start = typed.get("init", KMeansOptions.init)
         if start in SEEDINGS:
             if has_input and "n_clusters" not in typed:
@@ -101,6 +107,8 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
         return needs
 
     def fit(self, shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
+        from dataclasses import replace
+
         from hpcluster.kmeans.fit import check_centers, fit_kmeans
 
         def in_shard_units(centers: np.ndarray) -> np.ndarray:
@@ -112,13 +120,15 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
 
             return fit_chosen(shard, options, monitor)
         if callable(init := options.init):
-            options = dataclasses.replace(options, init=lambda: in_shard_units(init()))
+            options = replace(options, init=lambda: in_shard_units(init()))
         elif options.has_given_centers:
-            options = dataclasses.replace(options, init=in_shard_units(init))
+            options = replace(options, init=in_shard_units(init))
         return fit_kmeans(shard, options, monitor)
 
     def later_stages(self, options: KMeansOptions) -> KMeansOptions:
-        return dataclasses.replace(
+        from dataclasses import replace
+
+        return replace(
             options, init="random", counts="", n_init=1, max_iter=10, tol=0.0, split="auto"
         )
 

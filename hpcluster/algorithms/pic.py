@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from hpcluster.algorithms.base import Algorithm, Labeler
 from hpcluster.core.errors import InputError
 from hpcluster.metrics import METRICS, Metric
-from hpcluster.pic.options import PicOptions
 
 if TYPE_CHECKING:
     from hpcluster.core.monitor import Monitor
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from hpcluster.options.preparation import PreparationOptions
     from hpcluster.options.resources import Resources
     from hpcluster.pic.labeling import PicModel
+    from hpcluster.pic.options import PicOptions
     from hpcluster.report.canvas import Chart
     from hpcluster.result import Result
     from hpcluster.shard.memory.needs import Capacity, Needs
@@ -24,12 +24,11 @@ if TYPE_CHECKING:
     from hpcluster.source import Source
 
 
-class PowerIteration(Algorithm[PicOptions, "PicModel"]):
+class PowerIteration(Algorithm["PicOptions", "PicModel"]):
     """Power iteration clustering: K clusters of any shape, from points or from a graph."""
 
     name, title = "pic", "Power iteration"
     summary = "power iteration clustering: clusters of any shape, from points or a graph"
-    options_class = PicOptions
     usage = "INPUT [INPUT ...] -k K [options]"
     examples = """\
 hpcluster pic moons.csv -k 2
@@ -37,6 +36,12 @@ mpirun -n 16 hpcluster pic points.h5 -k 32 -o result.h5
 hpcluster pic edges.csv -k 10 --affinity edges
 """
     needs_input = True
+
+    @property
+    def options_class(self) -> type[PicOptions]:
+        from hpcluster.pic.options import PicOptions
+
+        return PicOptions
 
     def defaults_for(self, source: Source, options: PicOptions) -> dict[str, Any]:
         return {"metric": "cosine"} if source.about.documents and not options.takes_graph else {}
@@ -91,7 +96,7 @@ hpcluster pic edges.csv -k 10 --affinity edges
     def labelled(
         self, source: Source, result: Result, resources: Resources, group: Group, monitor: Monitor
     ) -> Source:
-        options = PicOptions(affinity=result.options.get("affinity", PicOptions.affinity))
+        options = self.options_class(affinity=result.options.get("affinity", "landmarks"))
         if result.about.fingerprint and source.about.is_same_data(result.about.fingerprint):
             return self.clustered(source, options, resources, group, monitor)
         if options.affinity == "edges":

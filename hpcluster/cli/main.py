@@ -17,7 +17,6 @@ from typing import Any, NoReturn
 
 import hpcluster
 from hpcluster.algorithms import ALGORITHMS
-from hpcluster.cli.commands.fit import FitCommand
 from hpcluster.cli.signals import Signals
 from hpcluster.core.errors import InputError
 from hpcluster.core.launcher import launcher_rank
@@ -84,6 +83,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     name = _choose_command(words)
     command: Any
     if name in ALGORITHMS:
+        from hpcluster.cli.commands.fit import FitCommand
+
         command = FitCommand(ALGORITHMS[name])
     else:
         command = importlib.import_module(f"hpcluster.cli.commands.{name}")

@@ -7,7 +7,7 @@ from hpcluster.kmeans.levels.owners import MOST_ROUND_BYTES
 from hpcluster.kmeans.levels.sizes import grows_by_levels, rows_to_thin_to
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.split.names import possible_parts
-from hpcluster.shard.memory.limits import MB, PROCESS_BYTES, size_text
+from hpcluster.shard.memory.limits import size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
 from hpcluster.source import Source
 
@@ -17,6 +17,11 @@ _ROWS_PER_CLUSTER = 128  # the search sorts a block's rows by cluster, and wants
 _LEVEL_BYTES_PER_ROW = 100  # beside its rounded values: its cluster, probes and offers
 _SLICED_BYTES_PER_ROW = 64  # of every rank's rows: labels, a weight, a cost and their order
 _BLOCK_WORK = 1e12  # products of a block with all centres; they take seconds, deaf to signals
+_SUMMARY_BYTES_PER_VALUE = 40  # the candidates, their means, and the search's copies
+_MOST_SAMPLED_ENTRIES, _BYTES_PER_SAMPLED_ENTRY = 1 << 23, 40
+# Up to this many columns, sparse rows are seeded as dense rows are, and get the same start.
+MOST_DENSE_COLUMNS = 2048
+ROUGH_CENTERS = 128  # that tell which rows lie far out, when rows are thinned for many clusters
 _SMALL_MODEL = 1 << 22  # values in all centres; no machine is too small for these
 _SEARCH_BYTES_PER_VALUE = 12  # a centre, and its narrow copy
 
@@ -31,21 +36,45 @@ def fit_needs(options: KMeansOptions, capacity: Capacity) -> Needs:
     if source.in_memory:  # only the centres could fail to fit
         is_small = k * source.n_features <= _SMALL_MODEL
         return least._replace(model=0 if is_small else _model_bytes(options, capacity))
+    model, needs = _model_bytes(options, capacity), least
     if grows_by_levels(options, source.n_features, source.sparse):
-        return _level_needs(least, k, capacity)._replace(model=_model_bytes(options, capacity))
-    model = max(_model_bytes(options, capacity), _summary_bytes(options, capacity))
-    return least._replace(model=model, samples=_sample_bytes(k, capacity))
+        needs = _level_needs(least, k, capacity)
+    elif isinstance(options.init, str) and options.init == "parallel":
+        needs = _summary_needs(least, k, capacity)
+    if needs.model > _most_bytes(capacity):
+        raise InputError(
+            f"n_clusters={k}: the default seeding needs about {size_text(needs.model)} of memory "
+            f"on each rank, which has {size_text(capacity.budget.n_bytes)}; choose a larger "
+            "--memory, or --init random or k-means++"
+        )
+    model = max(model, needs.model)
+    return needs._replace(model=model, samples=min(needs.samples, _most_bytes(capacity) - model))
 
 
 def search_needs(k: int, capacity: Capacity) -> Needs:
-    """What labelling rows with k centres takes."""
+    """Collective. What labelling rows with k centres takes. Refuses those that cannot fit."""
     model = _SEARCH_BYTES_PER_VALUE * k * capacity.source.n_features
+    if not capacity.source.in_memory and model > _most_bytes(capacity):
+        raise InputError(
+            f"the model's {k:,} centres need about {size_text(model)} of memory on each rank, "
+            f"which has {size_text(capacity.budget.n_bytes)}; choose a larger --memory"
+        )
     return Needs(model, state_per_row=_LABELLING_BYTES_PER_ROW)
+
+
+def sparse_sample_rows(k: int, values_per_row: float) -> int:
+    """The size of the sample on which wide sparse rows are seeded."""
+    return max(8 * k, min(16384 + 128 * k, int(_MOST_SAMPLED_ENTRIES / values_per_row)))
 
 
 def seeding_rows(n_samples: int, n_features: int, k: int) -> int:
     """The size of the sample that k-means‖ summarises. Large input affords a larger one."""
     return max(64 * k + (1 << 15), min(n_samples // 16, (1 << 22) // (n_features + 8)))
+
+
+def pilot_rows(k: int) -> int:
+    """The size of the sample that gives k rough centres."""
+    return 8 * k + 256
 
 
 def seeding_cells(n_samples: int, n_features: int, k: int) -> int:
@@ -60,9 +89,9 @@ def seeding_cells(n_samples: int, n_features: int, k: int) -> int:
 
 def center_bytes(source: Source, k: int, n_threads: int, n_parts: int = 1) -> int:
     """A rank's centres and sums, when they are divided into `n_parts`."""
-    # A centre and its sum take 24 bytes a value. A step also holds the last centres, a narrow
-    # copy, each thread's changes and the message that adds them. A fit ends with whole centres.
-    each = (56 + 16 * n_threads * (not source.sparse)) / n_parts + 8 * (n_parts > 1)
+    # A centre and its sum take 24 bytes a value. A step also holds the last centres and narrow
+    # copies, and the changes of each thread or, if sparse, of the rank. The last centres are whole.
+    each = (56 if source.sparse else 44 + 16 * n_threads) / n_parts + 8 * (n_parts > 1)
     return int(each * k * source.n_features)
 
 
@@ -91,19 +120,28 @@ def _level_needs(least: Needs, k: int, capacity: Capacity) -> Needs:
     in_transit = 3 * min(MOST_ROUND_BYTES, n * source.n_features // n_ranks // 8)
     if count := rows_to_thin_to(n, source.n_features, k):
         sample = count * (2 * capacity.row_bytes + state) // n_ranks
-        return least._replace(samples=in_transit + min(sample, capacity.budget.n_bytes // 4))
+        sample = in_transit + min(sample, capacity.budget.n_bytes // 4)
+        pilot = _SUMMARY_BYTES_PER_VALUE * pilot_rows(ROUGH_CENTERS) * source.n_features
+        return least._replace(model=pilot, samples=sample)
     return least._replace(samples=in_transit, state_per_row=state)
 
 
-def _sample_bytes(k: int, capacity: Capacity) -> int:
-    """A larger sample of dense rows is streamed. The others have a bounded size, and copies."""
+def _summary_needs(least: Needs, k: int, capacity: Capacity) -> Needs:
+    """The summary or the sparse sample must be in memory. The thinned rows may be streamed."""
     source = capacity.source
-    n, width = source.n_samples, source.values_per_row
-    thinned = 2 * min(n, seeding_rows(n, width, k)) * (capacity.row_bytes + 8)
-    thinned = min(thinned, capacity.budget.n_bytes // 4)
-    if source.sparse:
-        return max(thinned, 40 * min(source.n_nonzero, (16384 + 128 * k) * width, 1 << 23))
-    return max(thinned, min(48 * min(n, 1 << 16) * width, 64 * MB))
+    n, d, width = source.n_samples, source.n_features, source.values_per_row
+    if source.sparse and d > MOST_DENSE_COLUMNS:
+        n_entries = min(source.n_nonzero, sparse_sample_rows(k, width) * width)
+        return least._replace(model=_BYTES_PER_SAMPLED_ENTRY * n_entries + 16 * k * d)
+    thinned = 2 * min(n, seeding_rows(n, d, k)) * (capacity.row_bytes + 8)
+    summary = _SUMMARY_BYTES_PER_VALUE * min(n, seeding_cells(n, d, k)) * d
+    return least._replace(model=summary, samples=min(thinned, capacity.budget.n_bytes // 4))
+
+
+def _most_bytes(capacity: Capacity) -> int:
+    """Of what cannot go to disk. The blocks that are being visited take the rest of the budget."""
+    budget = capacity.budget
+    return (budget.ceiling if capacity.source.in_memory else budget.n_bytes * 7 // 8) + ALLOWANCE
 
 
 def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
@@ -113,14 +151,11 @@ def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
     if options.split == "columns" and n_ranks > 1:
         return slice_bytes(k, capacity)
     for n_parts in possible_parts(options.split, n_ranks):
-        least = (24 / n_parts + 8 * (n_parts > 1)) * k * d
-        need = center_bytes(source, k, capacity.n_threads, n_parts)
-        if need > budget.ceiling + ALLOWANCE:
-            have, remedy = budget.ceiling, "fewer ranks or threads on each node"
-        elif least > budget.n_bytes + 2 * ALLOWANCE:
-            have, remedy = budget.n_bytes, "a larger --memory"
-        else:
+        if (need := center_bytes(source, k, capacity.n_threads, n_parts)) <= _most_bytes(capacity):
             return need
+    have, remedy = budget.n_bytes, "a larger --memory"
+    if need > budget.ceiling:
+        have, remedy = budget.ceiling, "fewer ranks or threads on each node"
     if n_parts < n_ranks:
         remedy += "; --split centers divides them"
     raise InputError(
@@ -128,21 +163,3 @@ def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
         f"{size_text(need)} of memory on each rank, which has {size_text(have)}; "
         f"choose a smaller k, fewer columns or {remedy}"
     )
-
-
-def _summary_bytes(options: KMeansOptions, capacity: Capacity) -> int:
-    """The bytes of the cells in which k-means|| sums up the rows, or of the rows if as few."""
-    source, ceiling = capacity.source, capacity.budget.ceiling
-    if source.sparse or not isinstance(options.init, str) or options.init != "parallel":
-        return 0
-    n_cells = seeding_cells(source.n_samples, source.n_features, options.n_clusters)
-    need = 16 * source.n_samples * source.n_features
-    if source.n_samples > n_cells:
-        need = center_bytes(source, n_cells, capacity.n_threads)
-    if need > ceiling + PROCESS_BYTES:
-        raise InputError(
-            f"n_clusters={options.n_clusters}: the default seeding needs about {size_text(need)} "
-            f"of memory on each rank, which has {size_text(ceiling)}; choose a smaller k, "
-            "or --init random or k-means++"
-        )
-    return need

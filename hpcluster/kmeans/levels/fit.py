@@ -31,6 +31,7 @@ _LEAST_SIGNAL = 50  # the mean cost over the rounding's, below which the grid is
 _TRIED_SHARE = 0.5  # of the clusters, the costliest, whose cuts may take the place of others
 _FIRST_GAIN = 0.02  # of the first round of refinement, on real rows, unless trades promise more
 _TRADES_AHEAD = 8  # trades that still gain lead to further ones, so their gain counts this often
+_CHEAP_CLUSTERS = 4000
 _MOST_ROUNDS = 40
 
 
@@ -79,6 +80,8 @@ class Levels:
     ) -> None:
         self._shard, self._k, self._spherical, self._effort = shard, k, spherical, effort
         self._key, self._monitor, self._name = key, monitor, f"{name}/levels"
+        # The more clusters there are, the longer a round takes, and the more it must save.
+        self._least_gain = effort.least_round_gain * math.sqrt(max(1, k / _CHEAP_CLUSTERS))
         self._sizes = [k]
         while self._sizes[0] > 2:
             self._sizes.insert(0, math.ceil(self._sizes[0] / effort.growth))
@@ -160,13 +163,13 @@ class Levels:
         return True
 
     def _refining_pays(self) -> bool:
-        return self._now.share < 1 or self._now.gain > self._effort.least_round_gain
+        return self._now.share < 1 or self._now.gain > self._least_gain
 
     def _refine(self) -> None:
         now, effort = self._now, self._effort
         share, before, start = now.share, now.mean_cost, self._start_of_round()
         n_traded, promised = self._trade() if now.n_clusters == self._k else (0, 0.0)
-        if now.gain <= effort.least_round_gain:
+        if now.gain <= self._least_gain:
             self._admit(math.inf)
         first, n_moved = self._move_rows(effort.probes, effort.n_passes)
         # New rows cost more than those that the centres were fitted to.

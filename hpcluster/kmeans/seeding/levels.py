@@ -14,17 +14,16 @@ from hpcluster.kmeans.levels.fit import Levels, Progress
 from hpcluster.kmeans.levels.owners import Order, deliver, from_owners, n_owned
 from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.levels.sizes import rows_to_thin_to
+from hpcluster.kmeans.memory import ROUGH_CENTERS
 from hpcluster.kmeans.seeding.cover import Seeding
 from hpcluster.kmeans.seeding.parallel import thinned
 from hpcluster.kmeans.seeding.swaps import swapped_centers
 from hpcluster.kmeans.update.means import mean_rows
-from hpcluster.kmeans.update.rules import means_of_labels
-from hpcluster.metrics import EUCLIDEAN
+from hpcluster.kmeans.update.rules import exact_means
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import total_weight
 from hpcluster.shard.shard import Shard
 
-_ROUGH_CENTERS = 128  # that tell which rows lie far out, when the rows are thinned
 _SPARE_CENTERS = 64
 _ROWS_WORTH_SUMMING = 32  # of one cluster on one rank; fewer are cheaper to send than their sum
 
@@ -73,7 +72,7 @@ def _grow(
     shard, key, effort = seeding.shard, seeding.key, EFFORTS[seeding.options.effort]
     count = rows_to_thin_to(shard.n_samples, shard.n_varying, k)
     with (
-        closing(thinned(shard, _ROUGH_CENTERS, count, key)) if count else nullcontext(shard) as rows
+        closing(thinned(shard, ROUGH_CENTERS, count, key)) if count else nullcontext(shard) as rows
     ):
         levels = Levels(
             rows, k, seeding.metric.unit_length, effort, key, seeding.monitor, seeding.name
@@ -85,8 +84,7 @@ def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Collective. Each cluster's mean and weight, from its rows as they are."""
     group, d, survey = shard.group, shard.n_features, shard.survey
     if shard.streamed or shard.n_samples > _ROWS_WORTH_SUMMING * k * group.size:
-        summed = means_of_labels(shard, k, EUCLIDEAN, lambda block: block.state(CLUSTER))
-        return summed.centers(np.zeros((k, d))), summed.weights
+        return exact_means(shard, k, lambda block: block.state(CLUSTER))
 
     def order(block: Block) -> Order:
         places = np.flatnonzero(block.state(CLUSTER) >= 0)

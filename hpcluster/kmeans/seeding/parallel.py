@@ -8,12 +8,12 @@ import numpy as np
 
 from hpcluster.core.monitor import Monitor, State
 from hpcluster.core.randomness import stream_key
-from hpcluster.kmeans.memory import seeding_cells, seeding_rows
+from hpcluster.kmeans.memory import MOST_DENSE_COLUMNS, pilot_rows, seeding_cells, seeding_rows
 from hpcluster.kmeans.seeding import sparse
 from hpcluster.kmeans.seeding.cover import CostCover, Cover, Seeding
 from hpcluster.kmeans.seeding.summary import best_centers
 from hpcluster.kmeans.seeding.swaps import swapped_centers
-from hpcluster.kmeans.update.rules import means_of_labels
+from hpcluster.kmeans.update.rules import exact_means
 from hpcluster.metrics import EUCLIDEAN, Metric
 from hpcluster.shard.sampling import random_rows, thinning
 from hpcluster.shard.shard import Shard
@@ -25,7 +25,7 @@ _ROUNDS = 5
 def searched_centers(seeding: Seeding) -> np.ndarray:
     """Collective."""
     shard, k, key = seeding.shard, seeding.k, seeding.key
-    if shard.sparse and shard.n_features > sparse.MOST_DENSE_COLUMNS:
+    if shard.sparse and shard.n_features > MOST_DENSE_COLUMNS:
         return sparse.searched_centers(shard, k, key, seeding.metric.unit_length, seeding.monitor)
     points, weights = summary_of(shard, k, key, seeding.monitor, seeding.name)
     return shard.group.on_root(lambda: centers_for(shard, points, weights, k, seeding.metric, key))
@@ -83,9 +83,8 @@ def _summarise(
         while cover.size < n_cells - _ROUNDS and len(candidates := cover.draw(count, key)):
             cover.add(candidates)
             monitor.listener.advance("seeding", cover.size, n_cells)
-        means = means_of_labels(shard, cover.size, EUCLIDEAN, cover.owners)
-        used = means.weights > 0
-        return means.centers(cover.chosen)[used], means.weights[used]
+        means, weights = exact_means(shard, cover.size, cover.owners)
+    return (means, weights) if weights.all() else (means[weights > 0], weights[weights > 0])
 
 
 def thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
@@ -93,7 +92,7 @@ def thinned(shard: Shard, k: int, n_kept: int, key: int) -> Shard:
 
     Far rows are told by their cost at k rough centres.
     """
-    pilot = shard.take(random_rows(shard, 8 * k + 256, stream_key(key, "pilot")))
+    pilot = shard.take(random_rows(shard, pilot_rows(k), stream_key(key, "pilot")))
     rough = shard.group.on_root(lambda: best_centers(pilot, np.ones(len(pilot)), k, key, 0))
     with CostCover(shard, EUCLIDEAN) as cover:
         cover.add(rough)

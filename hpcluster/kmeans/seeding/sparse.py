@@ -8,16 +8,13 @@ from hpcluster.core.aligned import aligned_zeros
 from hpcluster.core.monitor import Monitor
 from hpcluster.kernels.sparse import moves as sparse_moves
 from hpcluster.kernels.sparse.moves import SLOTS, Clusters, Points
+from hpcluster.kmeans.memory import sparse_sample_rows
 from hpcluster.kmeans.nearest import Costs
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import thinning
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, Rows, stack_rows
 
-# Up to this many columns, sparse rows are seeded as dense rows are, and get the same start.
-MOST_DENSE_COLUMNS = 2048
-
-_MOST_ENTRIES = 1 << 23  # in the sample
 _MOST_SWEEPS = 25
 _LEAST_PROGRESS = 1e-3  # in a sweep or a breath, of what the clusters gain over a single one
 _LEAST_EFFORT = 3e8  # entries × vectors of clusters, however few the rows are
@@ -30,8 +27,7 @@ def searched_centers(
 ) -> np.ndarray:
     """Collective. Up to k replicated centres."""
     n_entries = shard.group.total(sum(shard.map(lambda block: len(block.rows.data))))
-    affordable = _MOST_ENTRIES * shard.n_samples // max(n_entries, 1)
-    rows, weights = _sample(shard, max(8 * k, min(16384 + 128 * k, affordable)), key)
+    rows, weights = _sample(shard, sparse_sample_rows(k, max(n_entries, 1) / shard.n_samples), key)
     labels = shard.group.on_root(
         lambda: _Search(rows, weights, key, spherical, monitor).run(k, n_entries)
     )
