@@ -8,7 +8,7 @@ import os
 from contextlib import suppress
 
 from hpcluster.core.cgroups import processor_limits
-from hpcluster.core.launcher import launch
+from hpcluster.core.launcher import launch, works_alone
 from hpcluster.core.wording import plural
 
 
@@ -29,7 +29,7 @@ def share_of_cores(node: list[set[int]]) -> int:
     mine = usable_cores()
     rivals = sum(bool(mine & theirs) for theirs in node)
     share = min(len(mine) // max(1, rivals), _container_cores() // len(node))
-    if launch().works_alone:  # then no MPI tells it of its neighbours
+    if works_alone():  # then no MPI tells it of its neighbours
         share = min(share, _launcher_cores() // launch().local_size)
     asked = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
     return max(1, min(share, int(asked)) if asked.isdigit() else share)

@@ -18,7 +18,6 @@ class Launch(NamedTuple):
     local_size: int = 1  # the processes on this node
     unbind: str = ""  # the launcher's option that stops it from binding ranks to cores
     n_cores: int | None = None  # that those processes were given together, if the launcher says
-    works_alone: bool = False  # the user has asked for that
 
     @property
     def has_company(self) -> bool:
@@ -78,9 +77,12 @@ def launch() -> Launch:
     found = [it.read() for it in inner] + [_srun()]
     found += [it.read() for it in (_PALS, _ALPS, _PMI, _PMIX)]
     innermost = next(filter(None, found), Launch())
-    if os.environ.get(SWITCH) == "0":
-        return innermost._replace(rank=0, size=1, works_alone=True)
-    return innermost
+    return innermost._replace(rank=0, size=1) if works_alone() else innermost
+
+
+def works_alone() -> bool:
+    """Whether the user has asked each process to work alone."""
+    return os.environ.get(SWITCH) == "0"
 
 
 def launcher_rank() -> int:

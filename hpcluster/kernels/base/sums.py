@@ -172,15 +172,3 @@ def move_counts(
     for at in range(4 * k):
         counts[0, at >> 2] += entered[at]
         counts[1, at >> 2] += left[at + 4]
-
-
-@kernel
-def collect(total: np.ndarray, limbs: np.ndarray, chosen: np.ndarray) -> None:
-    """Add limbs[chosen] to `total`, and leave zeros behind."""
-    size = limbs.shape[1] * limbs.shape[2]
-    for at in range(len(chosen)):
-        source = chosen[at] * size
-        for entry in range(size):
-            place = at * size + entry
-            simd.put(total, place, simd.get(total, place) + simd.get(limbs, source + entry))
-            simd.put(limbs, source + entry, 0)

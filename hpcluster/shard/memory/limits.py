@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcluster.core.cgroups import ROOT, memory_limits, text_of
-from hpcluster.core.launcher import launch
+from hpcluster.core.launcher import launch, works_alone
 from hpcluster.core.parallel import Group
 
 MB = 1 << 20
@@ -38,7 +38,7 @@ def size_text(n_bytes: float) -> str:
 
 def find_budget(group: Group, asked: int | None = None) -> Budget:
     """Collective. The same on every rank: that of the rank with the least."""
-    n_ranks = launch().local_size if launch().works_alone else len(group.gather_on_node(None))
+    n_ranks = launch().local_size if works_alone() else len(group.gather_on_node(None))
     limit, origin = min(node_limits())
     ceiling = int(limit * _SHARE / n_ranks) - PROCESS_BYTES
     origin += f", {size_text(limit)}" + (f" for {n_ranks} ranks" if n_ranks > 1 else "")
