@@ -66,9 +66,8 @@ class SliceCosts(NamedTuple):
     dealt_value: float = 0.2  # of its rows, once in a fit
     usual_passes: int = 10  # fits of few, wide rows soon converge
     # A product of two values, beyond what it costs in the 16 bits that the other splits use
-    # unless the rows are as wide as this.
+    # unless the rows are too wide for them.
     product: float = 0.0005
-    too_wide_to_pack: int = 50_000
 
 
 # Moving a row to another rank means reading it there, packing it and sorting it. All of that takes

@@ -19,6 +19,7 @@ from hpcluster.shard.shard import Shard
 _TYPICAL_TICKS = 4096
 # 16 bits serve where centres lie at least this many roundings of a row apart.
 _LEAST_ROUNDINGS = 400
+TOO_WIDE_FOR_PAIRS = 50_000  # columns, whose 16-bit values could add up beyond int32
 
 
 class Frame:
@@ -41,7 +42,8 @@ class Frame:
         precise = (
             len(centers) < 3 or typical > _LEAST_ROUNDINGS * reach * math.sqrt(d) / 2 / d**0.25
         )
-        self.pairs = pairs and PAIRS_ARE_FAST and precise and reach < most and d < 50_000
+        fits = reach < most and d < TOO_WIDE_FOR_PAIRS
+        self.pairs = pairs and PAIRS_ARE_FAST and precise and fits
         if self.pairs:
             self.origin[:d] = middle
             self.scale = float(np.float32(1 / reach)) if not wide else 1 / reach

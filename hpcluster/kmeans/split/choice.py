@@ -7,6 +7,7 @@ import numpy as np
 from hpcluster.core.costs import SHARED_DENSE_VALUE, SHARED_ROW, SHARED_SPARSE_VALUE, SliceCosts
 from hpcluster.kmeans.memory import center_bytes, slice_bytes
 from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.kmeans.search.frame import TOO_WIDE_FOR_PAIRS
 from hpcluster.kmeans.split.centers import CenterSplit
 from hpcluster.kmeans.split.columns.split import ColumnSplit
 from hpcluster.kmeans.split.names import can_divide_columns, possible_parts
@@ -67,6 +68,6 @@ def _columns_win(shard: Shard, options: KMeansOptions, rival: _Drawback) -> bool
     fits = slice_bytes(k, capacity) + own_rows <= capacity.budget.n_bytes and not shard.streamed
     each_column = costs.center_value * k
     each_column += costs.dealt_value * n / min(options.max_iter + 1, costs.usual_passes)
-    each_column += costs.product * n * k / shard.n_threads * (d < costs.too_wide_to_pack)
+    each_column += costs.product * n * k / shard.n_threads * (d < TOO_WIDE_FOR_PAIRS)
     cost = each_column * d / n_ranks + costs.pair * n * k + costs.rank * n_ranks
     return shard.group.total(fits and (0, cost) < rival) == n_ranks
