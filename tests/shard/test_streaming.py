@@ -118,7 +118,7 @@ def test_rows_that_cannot_be_mapped(opened, layout):
 
 def test_the_seeding_sample_is_streamed_too(monkeypatch):
     monkeypatch.setattr(plan, "_MOST_BLOCK_ROWS", 5000)
-    monkeypatch.setattr(memory, "_sample_bytes", lambda *_: 0)
+    monkeypatch.setattr(memory, "_summary_needs", lambda least, *_: least)
     rows = Workload(60_000, 5, 6, noise=0.05).read(0, 60_000)
     assert fitted(Unheld(rows), memory=1, max_iter=1)[1] == fitted(ArraySource(rows), max_iter=1)[1]
 
