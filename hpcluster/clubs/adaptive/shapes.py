@@ -25,6 +25,8 @@ _NECK = 0.38  # of the edges that cross the narrower body
 # How far the root of a neck's width must fall short of a body's. Chance can all but sever a curve.
 _NECK_DEPTHS = 12.0, 5.0  # in one dimension, and in two or more
 _FARTHEST_TILES = 4.0  # the distance of two centres over the sum of their deviations; 1.7 is usual
+_FRINGE = 8  # neighbours
+_RIDGE = 1e-3
 SPARSEST = 2.0  # a point's spacing over its part's, beyond which it may be noise
 
 
@@ -48,6 +50,13 @@ def follow_shapes(graph: NeighbourGraph, mixture: Mixture, projected: bool) -> C
     # The mixture knows best where a bell ends, and so what is noise around it.
     parts = np.where(bells[labels], homes[labels], parts)
     inside = (labels >= 0) | (dense & ~np.isin(parts, homes[bells]))
+    # Scattered as one cell, the fringes of several clusters would bridge them. Each point of a
+    # fringe has a component among its closest neighbours, and takes that one.
+    fringe = np.flatnonzero(inside & (labels < 0))
+    closest = graph.neighbours[fringe, :_FRINGE]
+    known = (labels[closest] >= 0) & (parts[closest] == parts[fringe, None])
+    hosts = closest[np.arange(len(fringe)), known.argmax(axis=1)]
+    owners[fringe] = np.where(known.any(axis=1), owners[hosts], -1)
     keys = np.where(inside, parts * len(bells) + owners + 1, -1)
     keys, cells = np.unique(np.append(keys, -1), return_inverse=True)
     cells, components = cells[:-1] - 1, keys[1:] % len(bells) - 1
@@ -137,15 +146,21 @@ def _joined(
     summaries = Components.of_groups(graph.points[own], graph.weights[own], cells[own])
     mutual = graph.distances <= graph.distances[:, -1].copy()[graph.neighbours]
     pairs, borders, touching = _borders(graph, cells, parts, mutual)
-    near = touching | _adjacent(summaries, pairs, graph.units)
+    normals, separations = _separations(summaries, pairs, graph.units)
+    near = touching | (separations < _FARTHEST_TILES)  # tiny clusters share edges from afar
+    widths = _widths(graph, mutual, cells, summaries.means, along_length(graph, summaries))
     # Over each group's points: their count, their cell's width, and one over their dimension.
-    facts = np.ones(len(graph)), _widths(graph, cells, summaries, mutual)[cells], graph.growths()
+    facts = np.ones(len(graph)), widths[cells], graph.growths()
     sums = np.column_stack([np.bincount(groups[cells[own]], it[own]) for it in facts])
-    for pair, border in zip(pairs[near], borders[near], strict=True):
+    for pair, border, normal in zip(pairs[near], borders[near], normals[near], strict=True):
         a, b = both = groups[pair]
         if a == b or has_bell[both].all():
             continue
         _, width, growth = (sums[both] / sums[both, :1]).min(axis=0)
+        # Parallel bands share a long border, so it is also measured against their length.
+        sides = (cells == pair[0]) + 2 * (cells == pair[1]) - 1
+        beside = _widths(graph, mutual, sides, summaries.means[pair], np.stack([normal, normal]))
+        width = max(width, beside.min() / 2)
         depth = np.interp(1 / max(growth, 1e-9), (1, 2), _NECK_DEPTHS)
         if border >= _NECK * width or width**0.5 - border**0.5 <= depth:
             groups = np.where(groups == b, a, groups)
@@ -173,20 +188,29 @@ def _borders(
 
 
 def _widths(
-    graph: NeighbourGraph, cells: np.ndarray, summaries: Components, mutual: np.ndarray
+    graph: NeighbourGraph,
+    mutual: np.ndarray,
+    cells: np.ndarray,
+    means: np.ndarray,
+    normals: np.ndarray,
 ) -> np.ndarray:
-    """The edges that a cut across the middle of each cell would sever."""
-    normals = along_length(graph, summaries)
-    middles, widths = np.einsum("ma,ma->m", summaries.means, normals), np.zeros(len(normals))
+    """The edges that a plane through the middle of each cell would sever."""
+    middles, widths = np.einsum("ma,ma->m", means, normals), np.zeros(len(normals))
     clubs_graphs.count_severed(
         graph.points, graph.neighbours, mutual, cells, normals, middles, widths
     )
     return widths
 
 
-def _adjacent(summaries: Components, pairs: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Flags the pairs that are as near as tiles are. Tiny clusters share edges from afar."""
-    steps = np.diff(summaries.means[pairs], axis=1)[:, 0]
-    normals, covariances = steps / np.square(units), summaries.covariances[pairs]
-    reaches = np.sqrt(np.einsum("pa,pcab,pb->pc", normals, covariances, normals).clip(0))
-    return np.asarray((steps * normals).sum(axis=1) < _FARTHEST_TILES * reaches.sum(axis=1))
+def _separations(
+    summaries: Components, pairs: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fisher's direction for each pair, and its distance over its deviations along that."""
+    steps = np.diff(summaries.means[pairs], axis=1)[:, 0] / units
+    covariances = summaries.covariances[pairs] / np.outer(units, units)
+    spreads = covariances.sum(axis=1)
+    ridges = _RIDGE * spreads.trace(axis1=1, axis2=2) + 1e-100
+    spreads += ridges[:, None, None] * np.eye(len(units))
+    normals = np.linalg.solve(spreads, steps[:, :, None])[:, :, 0]
+    reaches = np.sqrt(np.einsum("pa,pcab,pb->pc", normals, covariances, normals).clip(1e-100))
+    return normals / units, (steps * normals).sum(axis=1) / reaches.sum(axis=1)
