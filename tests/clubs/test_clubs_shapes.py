@@ -168,3 +168,8 @@ def test_a_lattice_is_one_patch_and_not_many_lines():
     cells = np.indices((25, 30)).reshape(2, -1).T
     rows = random.normal(np.vstack([cells, np.add(cells, [28, 0])]), 0.03)
     assert_found(rows, np.repeat([0, 1], len(cells)))
+
+
+@pytest.mark.parametrize("seed", [7000, 7008, 7013])
+def test_long_parallel_bands_stay_apart(seed):
+    assert_found(*shapes.draw("long stripes", seed, noise=0.08 * (seed % 3 == 0)), least=0.9)
