@@ -99,8 +99,9 @@ def main() -> None:
         for name in names:
             if name != "faiss" or Case.parse(text).k <= asked.faiss_up_to:
                 words = [sys.executable, "-m", __spec__.name, "--one", name, text]
-                printed = subprocess.check_output(words, env=os.environ | one_thread)
-                found[name] = json.loads(printed.splitlines()[-1])
+                done = subprocess.run(words, env=os.environ | one_thread, stdout=subprocess.PIPE)
+                if not done.returncode:  # faiss fails where a group is too small for one centre
+                    found[name] = json.loads(done.stdout.splitlines()[-1])
         cells = ["{:.2f} s, {:.6g}".format(*found[it]) if it in found else "–" for it in names]
         print(f"| {Case.parse(text)} | " + " | ".join(cells) + " |", flush=True)
     if asked.plot:
