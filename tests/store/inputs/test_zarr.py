@@ -60,6 +60,8 @@ def test_xarrays_conventions(read, tmp_path, version):
         assert_array_equal(found.rows, expected)
         assert_array_equal(found.weights, np.tile(np.arange(5), 9))
         assert_array_equal(found.about.grid.coordinates["lat"].values, CUBE[0] / 2)
+        by_area = read(named, feature_axis="time", weights="cos(lat)")
+        assert_array_equal(by_area.weights, np.cos(np.radians(CUBE[0] / 2)).ravel())
 
 
 @pytest.mark.parametrize("encoding", ["csr", "csc"])

@@ -98,9 +98,13 @@ class MemoryArray(StoredArray):
     """A few values that were computed from the file."""
 
     values: np.ndarray
+    made_from: StoredArray | None = None  # whose `path` may be a folder of files
 
     def read(self, box: Box) -> np.ndarray:
         return self.values[box].copy()
+
+    def files(self, box: Box | None = None) -> list[Path]:
+        return self.made_from.files() if self.made_from else [self.path]
 
 
 class BroadcastArray(StoredArray):

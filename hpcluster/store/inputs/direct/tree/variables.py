@@ -67,7 +67,7 @@ def find_companion(matrix: Node, name: str, option: str) -> Field | None:
     view, array = angles.view, angles.view.array
     degrees = angles.read(0, view.n_rows).astype(np.float64).reshape(view.row_shape)
     values = np.cos(np.radians(degrees))
-    cosines = MemoryArray(array.handles, array.path, values.shape, values.dtype, values)
+    cosines = MemoryArray(array.handles, array.path, values.shape, values.dtype, values, array)
     return Field(row_view(cosines, (), names=view.names))
 
 
