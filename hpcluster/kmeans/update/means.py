@@ -42,15 +42,16 @@ class _Deltas:
 class Means:
     """Each cluster's size, weight and mean, replicated. It starts with no rows.
 
-    A subclass that sums the rows in its own way gives 0 for `n_columns`.
+    A subclass that sums the rows in its own way turns `sums_rows` off, which leaves `row_limbs`
+    without columns.
     """
 
-    def __init__(self, shard: Shard, metric: Metric, k: int, n_columns: int | None = None) -> None:
+    def __init__(self, shard: Shard, metric: Metric, k: int, sums_rows: bool = True) -> None:
         self._shard, self._metric = shard, metric
         self._row_format = shard.survey.row_format()
         self._weight_format = shard.survey.weight_format()
         self.sizes = np.zeros(k, np.int64)
-        self.row_limbs = self._row_format.zeros(k, shard.n_features if n_columns is None else 0)
+        self.row_limbs = self._row_format.zeros(k, shard.n_features if sums_rows else 0)
         self.weight_limbs = self._weight_format.zeros(k, 1)
         self.weights = np.zeros(k)
         self.traffic = np.zeros(k, np.int64)  # rows that came or went in the last reduction
@@ -156,7 +157,7 @@ class Counts(Means):
     """Sizes and weights alone."""
 
     def __init__(self, shard: Shard, metric: Metric, k: int) -> None:
-        super().__init__(shard, metric, k, n_columns=0)
+        super().__init__(shard, metric, k, sums_rows=False)
 
     def _move_rows(self, own: np.ndarray, block: Block, labels: np.ndarray, moves: Moves) -> None:
         pass

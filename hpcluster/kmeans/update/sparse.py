@@ -22,7 +22,7 @@ class SparseMeans(Means):
     """The sums are too large for each thread to have its own, so threads take turns at stripes."""
 
     def __init__(self, shard: Shard, metric: Metric, k: int) -> None:
-        super().__init__(shard, metric, k, n_columns=0)
+        super().__init__(shard, metric, k, sums_rows=False)
         d, alone = shard.n_features, shard.group.size == 1
         self._limbs = np.zeros((k, d, len(self._row_format.units)), np.int64)
         self._unsent = self._limbs if alone else np.zeros(self._limbs.shape, np.int64)
