@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import socket
@@ -73,6 +74,17 @@ class Group:
     def exchange(self, items: list[T]) -> list[T]:
         """Send items[r] to rank r. Returns what each rank sent to this one, in rank order."""
         return items
+
+    def gather_rows(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Each of these equally long arrays, stacked over the ranks in their order."""
+        return [np.concatenate(parts) for parts in zip(*self.gather_all(arrays), strict=True)]
+
+    def exchange_rows(self, counts: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Send the next counts[r] rows of each array to rank r. Returns what arrives, stacked."""
+        if self.size == 1:
+            return list(arrays)
+        parcels = zip(*(np.split(it, np.cumsum(counts)[:-1]) for it in arrays), strict=True)
+        return [np.concatenate(it) for it in zip(*self.exchange(list(parcels)), strict=True)]
 
     def broadcast(self, item: T, root: int = 0) -> T:
         return item
@@ -210,6 +222,29 @@ class MpiGroup(Group):
             received = self._comm.alltoall(others)
         received[self.rank] = items[self.rank]
         return received
+
+    def gather_rows(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        with self._counted(arrays):
+            counts = np.empty(self.size, np.int64)
+            self._comm.Allgather(np.array([len(arrays[0])], np.int64), counts)
+            return [self._send_rows(self._comm.Allgatherv, it, len(it), counts) for it in arrays]
+
+    def exchange_rows(self, counts: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        with self._counted(arrays):
+            coming = np.empty(self.size, np.int64)
+            self._comm.Alltoall(np.ascontiguousarray(counts, np.int64), coming)
+            going = counts.tolist()
+            return [self._send_rows(self._comm.Alltoallv, it, going, coming) for it in arrays]
+
+    def _send_rows(
+        self, call: Callable[..., None], rows: np.ndarray, going: Any, coming: np.ndarray
+    ) -> np.ndarray:
+        """Nothing is pickled. Counts are in rows, since bytes could overflow MPI's 32 bits."""
+        arrived = np.empty((coming.sum(), *rows.shape[1:]), rows.dtype)
+        row = self._mpi.BYTE.Create_contiguous(rows.itemsize * math.prod(rows.shape[1:])).Commit()
+        call([np.ascontiguousarray(rows), going, row], [arrived, coming.tolist(), row])
+        row.Free()
+        return arrived
 
     def broadcast(self, item: T, root: int = 0) -> T:
         with self._counted(item):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from hpcluster.core.errors import InputError
-from hpcluster.kmeans.levels.owners import MOST_ROUND_BYTES
 from hpcluster.kmeans.levels.sizes import grows_by_levels, rows_to_thin_to
 from hpcluster.kmeans.options import KMeansOptions
+from hpcluster.kmeans.owners import MOST_ROUND_BYTES
 from hpcluster.kmeans.split.names import possible_parts
 from hpcluster.shard.memory.limits import size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs

@@ -13,6 +13,7 @@ from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.search.packing import load_coordinates, per_word
 from hpcluster.kernels.search.strips import fetch_code
 
+_LINE = 64  # bytes in a line of the cache
 _MOST_SWEEPS = 4
 _LEAST_PROGRESS = 1.02  # of a cut's gain in a sweep
 
@@ -33,6 +34,23 @@ def stable_order(labels: np.ndarray) -> np.ndarray:
         put(order, get(starts, label), place)
         put(starts, label, get(starts, label) + 1)
     return order
+
+
+@kernel
+def copy_rows(source: np.ndarray, places: np.ndarray, rows: np.ndarray, lines: np.ndarray) -> None:
+    """Set rows[line] = source[places[line]] for each of the `lines`. Both arrays are of bytes."""
+    width = rows.shape[1]
+    whole, lead = width & -_LINE, 2 + 4096 // (width + _LINE)
+    for index in range(len(lines)):
+        line = get(lines, index)
+        ahead = get(places, get(lines, min(index + lead, len(lines) - 1))) * width
+        out_of, into = get(places, line) * width, line * width
+        for column in range(0, whole, _LINE):
+            simd.prefetch(source, ahead + column)
+            simd.store(rows, into + column, simd.load(source, out_of + column, _LINE))
+        simd.prefetch(source, ahead + width - 1)
+        for column in range(whole, width):
+            put(rows, into + column, get(source, out_of + column))
 
 
 @kernel

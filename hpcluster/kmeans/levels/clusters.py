@@ -8,10 +8,9 @@ import numpy as np
 
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import clusters as kernels
-from hpcluster.kernels.kmeans.neighbourhoods import Coded
 from hpcluster.kmeans.levels.coding import Grid
-from hpcluster.kmeans.levels.owners import Delivery, Order, deliver, n_owned
 from hpcluster.kmeans.nearest import Costs
+from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned, share
 from hpcluster.kmeans.search.codes import coordinates_of
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
@@ -20,13 +19,14 @@ _SLAB_VALUES = 1 << 16  # of means in float64, which stay in the cache until the
 
 
 class Clusters:
-    """Room for k clusters, which start empty. All but the sums is replicated."""
+    """Room for k clusters, which start empty. All but the sums is replicated by `publish`."""
 
     def __init__(self, shard: Shard, grid: Grid, k: int, spherical: bool) -> None:
         self._shard, self._grid, self._spherical = shard, grid, spherical
         count = n_owned(k, shard.group)
         self._sums = np.zeros((count, len(grid.origin)), np.int64)
         self._weights = np.zeros(count, np.int64)
+        self._unpublished = np.zeros(count, bool)
         self.centers = grid.empty(k)
         self.centers.codes[:], self.centers.sums[:] = 0, 0
         self.weights = np.zeros(k, np.float32)
@@ -35,20 +35,21 @@ class Clusters:
 
     def move(
         self, order: Callable[[Block], Order], codes_of: Callable[[Block], np.ndarray]
-    ) -> np.ndarray:
-        """Collective. Add the ordered rows to their clusters. Returns the clusters that changed."""
-        group, touched = self._shard.group, np.zeros(len(self._weights), bool)
+    ) -> None:
+        """Collective. Add the ordered rows to their clusters, of which only the owners learn."""
+        touched = np.zeros(len(self._weights), bool)
         for delivery in deliver(self._shard, order, codes_of, self.centers.codes):
             self._add(delivery)
             touched[delivery.clusters] = True
-        mine = np.flatnonzero(touched)
-        news = mine * group.size + group.rank, *self._centers_of(mine)
-        changed = []
-        for numbers, codes, sums, weights, masses in group.gather_all(news):
-            self.centers.codes[numbers], self.centers.sums[numbers] = codes, sums
-            self.weights[numbers], self.masses[numbers] = weights, masses
-            changed.append(numbers)
-        return np.concatenate(changed)
+        self._renew(np.flatnonzero(touched))
+        self._unpublished |= touched
+
+    def publish(self) -> np.ndarray:
+        """Collective. Tell all ranks of the clusters that have changed, and return those."""
+        group = self._shard.group
+        mine = np.flatnonzero(self._unpublished) * group.size + group.rank
+        self._unpublished.fill(False)
+        return share(group, mine, *self.centers, self.weights, self.masses)
 
     def own_centers(self) -> np.ndarray:
         """A copy of the coordinates of this rank's own clusters."""
@@ -76,24 +77,26 @@ class Clusters:
         in_parts(add, len(order), self._sums.shape[1], self._shard.n_threads)
         np.add.at(self._weights, clusters, masses)
 
-    def _centers_of(self, mine: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _renew(self, mine: np.ndarray) -> None:
         grid, width, weights = self._grid, self._sums.shape[1], self._weights[mine]
-        coded, masses = grid.empty(len(mine)), weights.astype(np.float32)
+        numbers = mine * self._shard.group.size + self._shard.group.rank
+        self.weights[numbers] = self.masses[numbers] = weights
         step = max(1, _SLAB_VALUES // width)
 
         def fill(part: tuple[int, int]) -> None:
-            room = np.empty((step, width))
+            room, rounded = np.empty((step, width)), grid.empty(step)
             for start in range(*part, step):
                 slab = slice(start, min(start + step, part[1]))
-                means = room[: slab.stop - start]
+                some, means = numbers[slab], room[: slab.stop - start]
                 kernels.means_of(self._sums, mine[slab], weights[slab], means)
                 if self._spherical:
-                    masses[slab] *= self._to_sphere(means)
+                    self.masses[some] *= self._to_sphere(means)
                     means[weights[slab] == 0] = 0  # as if it had never had rows
-                grid.round_into(means, Coded(coded.codes[slab], coded.sums[slab]))
+                grid.round_into(means, rounded)
+                for whole, new in zip(self.centers, rounded, strict=True):
+                    whole[some] = new[: len(some)]
 
         in_parts(fill, len(mine), width, self._shard.n_threads)
-        return *coded, weights.astype(np.float32), masses
 
     def _to_sphere(self, means: np.ndarray) -> np.ndarray:
         """Move means, in the grid's units, out to length 1. Returns their lengths."""

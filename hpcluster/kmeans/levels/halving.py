@@ -7,8 +7,8 @@ import numpy as np
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.base.hashing import uniforms_at
 from hpcluster.kernels.kmeans.clusters import halve_clusters
-from hpcluster.kmeans.levels.owners import Delivery, Order, deliver, from_owners, n_owned
 from hpcluster.kmeans.levels.partition import CLUSTER, Partition
+from hpcluster.kmeans.owners import Delivery, Order, deliver, share
 from hpcluster.shard.block import Block
 
 _SWEEPS = 8  # over a cluster's rows, in a cut
@@ -20,7 +20,7 @@ class Halvings:
     def __init__(self, partition: Partition, tried: np.ndarray, key: int) -> None:
         self._partition, self._shard, self._key = partition, partition.shard, key
         shard, wanted = partition.shard, np.append(tried, False)
-        self._own_gains = np.zeros(n_owned(len(tried), shard.group))
+        self.gains, group = np.zeros(len(tried)), shard.group
         # The global number and the cluster of each row in the smaller part of an own cluster.
         self._leavers = [np.empty((0, 2), np.int64)]
 
@@ -30,7 +30,7 @@ class Halvings:
         like = partition.clusters.centers.codes
         for delivery in deliver(shard, order, partition.codes, like, whole_clusters=True):
             self._halve(delivery)
-        self.gains = from_owners(shard.group, self._own_gains)
+        share(group, np.arange(group.rank, len(tried), group.size), self.gains)
 
     def cut(self, siblings: np.ndarray, emptied: np.ndarray) -> int:
         """Move each smaller part to its cluster's sibling, unless that is -1, and take all rows
@@ -56,8 +56,8 @@ class Halvings:
         group, order = self._shard.group, delivery.by_cluster()
         clusters = delivery.clusters[order]
         starts = np.flatnonzero(np.diff(clusters, prepend=-1, append=-1))
-        own = clusters[starts[:-1]]
-        chances = uniforms_at(self._key, own * group.size + group.rank)
+        own = clusters[starts[:-1]] * group.size + group.rank
+        chances = uniforms_at(self._key, own)
         gains, leaves = np.zeros(len(own)), np.zeros(len(order), bool)
 
         def halve(part: tuple[int, int]) -> None:
@@ -66,7 +66,7 @@ class Halvings:
             halve_clusters(delivery.rows, delivery.masses, order, *some, leaves)
 
         in_parts(halve, len(own), _SWEEPS * delivery.rows.size / len(own), self._shard.n_threads)
-        self._own_gains[own] = gains
+        self.gains[own] = gains
         clusters = delivery.clusters[leaves] * group.size + group.rank
         self._leavers.append(np.column_stack((delivery.numbers[leaves], clusters)))
 

@@ -15,7 +15,7 @@ from hpcluster.kernels.kmeans.neighbourhoods import Coded, Offers, Slots
 from hpcluster.kmeans.levels.clusters import Clusters
 from hpcluster.kmeans.levels.coding import Grid
 from hpcluster.kmeans.levels.neighbourhoods import Neighbourhoods
-from hpcluster.kmeans.levels.owners import Order
+from hpcluster.kmeans.owners import Order
 from hpcluster.kmeans.search.codes import PER_WORD
 from hpcluster.shard.block import Block, Key, Lifetime
 from hpcluster.shard.sampling import pick
@@ -110,6 +110,7 @@ class Partition:
         """
         given = self.shard, self.grid, self.clusters, k, earlier, key, self._spherical
         self.forget_neighbourhoods()  # room for the new ones
+        self.clusters.publish()
         self.neighbourhoods = groups = Neighbourhoods(*given, few=n_probes)
         if groups.count <= n_probes:
             self.shard.map(
@@ -168,6 +169,8 @@ class Partition:
         """Move rows by Hartigan's rule, among the centres of their first `n_probes` groups."""
         shard, slots, k = self.shard, self.slots, len(self.slots.slot_of)
         proposed: dict[Block, np.ndarray] = {}
+        assert self.neighbourhoods
+        self.neighbourhoods.renew(self.clusters.publish())
 
         def weigh(block: Block, totals: np.ndarray) -> None:
             chosen, labels, offers = self._chosen(block), block.state(CLUSTER), self._offers(block)
@@ -222,9 +225,7 @@ class Partition:
             real = clusters >= 0
             return Order(np.tile(places, 2)[real], clusters[real], np.append(masses, -masses)[real])
 
-        changed = self.clusters.move(order, self.codes)
-        if self.neighbourhoods:
-            self.neighbourhoods.renew(changed[changed < len(self.neighbourhoods.slots.slot_of)])
+        self.clusters.move(order, self.codes)
         return self.shard.group.total(sum(counts))
 
     def tallies(self, cost: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext
 
 import numpy as np
@@ -11,10 +11,10 @@ from hpcluster.core.monitor import State
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kmeans.levels.efforts import EFFORTS
 from hpcluster.kmeans.levels.fit import Levels, Progress
-from hpcluster.kmeans.levels.owners import Order, deliver, from_owners, n_owned
 from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.levels.sizes import rows_to_thin_to
 from hpcluster.kmeans.memory import ROUGH_CENTERS
+from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned, share
 from hpcluster.kmeans.seeding.cover import Seeding
 from hpcluster.kmeans.seeding.parallel import thinned
 from hpcluster.kmeans.seeding.swaps import swapped_centers
@@ -83,7 +83,8 @@ def _grow(
 def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Collective. Each cluster's mean and weight, from its rows as they are."""
     group, d, survey = shard.group, shard.n_features, shard.survey
-    if shard.streamed or shard.n_samples > _ROWS_WORTH_SUMMING * k * group.size:
+    is_worth_summing = shard.n_samples > _ROWS_WORTH_SUMMING * k * group.size
+    if is_worth_summing or (shard.streamed and group.size == 1):
         return exact_means(shard, k, lambda block: block.state(CLUSTER))
 
     def order(block: Block) -> Order:
@@ -91,15 +92,23 @@ def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
         weights = block.weights[places] if shard.weighted else np.ones(len(places))
         return Order(places, block.state(CLUSTER)[places], weights.view(np.int64))
 
-    row_format, weight_format = survey.row_format(), survey.weight_format()
-    means, totals = np.zeros((n_owned(k, group), d)), np.zeros(n_owned(k, group))
-    like = np.empty((1, d), shard.dtype)
-    for delivery in deliver(shard, order, lambda block: block.rows, like, whole_clusters=True):
-        own, labels = np.unique(delivery.clusters, return_inverse=True)
-        labels, weights = labels.astype(np.int32), delivery.masses.view(np.float64)
+    def average(own: np.ndarray, deliveries: Iterable[Delivery]) -> None:
         sums, masses = row_format.zeros(len(own), d), weight_format.zeros(len(own), 1)
-        row_format.add(sums, delivery.rows, weights if shard.weighted else NO_WEIGHTS, labels)
-        weight_format.add(masses, weights[:, None], labels=labels)
-        totals[own] = weight_format.to_floats(masses)[:, 0]
-        means[own] = mean_rows(row_format.to_floats(sums), totals[own], shard)
-    return from_owners(group, means), from_owners(group, totals)
+        for rows, clusters, weights, _ in deliveries:
+            labels, weights = own.searchsorted(clusters).astype(np.int32), weights.view(np.float64)
+            row_format.add(sums, rows, weights if shard.weighted else NO_WEIGHTS, labels)
+            weight_format.add(masses, weights[:, None], labels=labels)
+        numbers, found = own * group.size + group.rank, weight_format.to_floats(masses)[:, 0]
+        totals[numbers] = found
+        means[numbers] = mean_rows(row_format.to_floats(sums), np.where(found, found, 1), shard)
+
+    row_format, weight_format = survey.row_format(), survey.weight_format()
+    means, totals, like = np.zeros((k, d)), np.zeros(k), np.empty((1, d), shard.dtype)
+    deliveries = deliver(shard, order, lambda block: block.rows, like, not shard.streamed)
+    if shard.streamed:  # the rows are read once, and so all the own sums are held at once
+        average(np.arange(n_owned(k, group)), deliveries)
+    else:
+        for delivery in deliveries:
+            average(np.unique(delivery.clusters), [delivery])
+    share(group, np.arange(group.rank, k, group.size), means, totals)
+    return means, totals

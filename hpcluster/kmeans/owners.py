@@ -1,0 +1,121 @@
+"""Each cluster has one owner among the ranks, to which rows are sent. It is cluster % ranks.
+
+So no rank keeps the sums of all clusters, and messages follow the rows that move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcluster.core.parallel import Group
+from hpcluster.kernels.kmeans.clusters import copy_rows, stable_order
+from hpcluster.shard.block import Block
+from hpcluster.shard.shard import Shard
+
+# A rank sends its rows in about this many rounds, unless that makes them smaller or larger than:
+_ROUNDS, _LEAST_ROUND_BYTES, MOST_ROUND_BYTES = 32, 1 << 22, 1 << 25
+_SHARED_BYTES = 1 << 22  # at a time, so that they are put in place while they are in the cache
+
+
+class Order(NamedTuple):
+    """Rows of one block that are to be sent."""
+
+    places: np.ndarray
+    clusters: np.ndarray  # int32
+    masses: np.ndarray  # int64
+
+
+_NO_ORDER = Order(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.int64))
+
+
+class Delivery(NamedTuple):
+    """Rows at their owner. Those of a whole cluster are in the order of their global numbers."""
+
+    rows: np.ndarray
+    clusters: np.ndarray  # among the owner's own, which is cluster // ranks
+    masses: np.ndarray
+    numbers: np.ndarray  # of the rows
+
+    def by_cluster(self) -> np.ndarray:
+        return stable_order(self.clusters)
+
+
+def n_owned(k: int, group: Group) -> int:
+    return len(range(group.rank, k, group.size))
+
+
+def share(group: Group, mine: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+    """Collective. Copy the entries that are `mine` into the other ranks' arrays.
+
+    Returns the numbers of all ranks' entries.
+    """
+    if group.size == 1:
+        return mine
+    n_bytes = group.total(len(mine)) * sum(array[:1].nbytes for array in arrays)
+    shared = []
+    for some in np.array_split(mine, n_bytes // _SHARED_BYTES + 1):
+        numbers, *parts = group.gather_rows(some, *(array[some] for array in arrays))
+        for array, part in zip(arrays, parts, strict=True):
+            array[numbers] = part
+        shared.append(numbers)
+    return np.concatenate(shared)
+
+
+def deliver(
+    shard: Shard,
+    order_of: Callable[[Block], Order],
+    rows_of: Callable[[Block], np.ndarray],
+    like: np.ndarray,
+    whole_clusters: bool = False,
+) -> Iterator[Delivery]:
+    """Collective, to its end. The ordered rows, which are `like` those, a round at a time.
+
+    A round takes the next few rows or, for `whole_clusters`, a few clusters' rows from all blocks.
+    """
+    group, orders = shard.group, shard.map(order_of)
+    ends = np.cumsum([len(order.places) for order in orders], dtype=np.int64)
+    places, clusters, masses = map(np.concatenate, zip(_NO_ORDER, *orders, strict=True))
+    del orders
+    most = int(group.max(np.array([len(places)]))[0])
+    n_bytes = most * like[:1].nbytes
+    n_rounds = n_bytes // min(max(n_bytes // _ROUNDS, _LEAST_ROUND_BYTES), MOST_ROUND_BYTES) + 1
+    clusters, owners = np.divmod(clusters, np.int32(group.size))
+    if whole_clusters:
+        turns = clusters % np.int32(n_rounds)
+    else:
+        turns = (np.arange(len(places)) // (most // n_rounds + 1)).astype(np.int32)
+    parcels = turns * np.int32(group.size) + owners
+    counts = np.bincount(parcels, minlength=n_rounds * group.size).reshape(n_rounds, -1)
+    rounds = np.split(stable_order(parcels), counts.sum(axis=1).cumsum()[:-1])
+    del turns, owners, parcels
+    firsts = np.array([block.first for block in shard.blocks], np.int64)
+    for sent, to_each in zip(rounds, counts, strict=True):
+        homes = np.searchsorted(ends, sent, "right").astype(np.int32)
+        rows = _packed(shard, rows_of, like, homes, places[sent])
+        parcel = rows, clusters[sent], masses[sent], places[sent] + firsts[homes]
+        if len((delivery := Delivery(*group.exchange_rows(to_each, *parcel))).rows):
+            yield delivery
+
+
+def _packed(
+    shard: Shard,
+    rows_of: Callable[[Block], np.ndarray],
+    like: np.ndarray,
+    homes: np.ndarray,
+    places: np.ndarray,
+) -> np.ndarray:
+    """Collective. For each i, the row at places[i] of the rank's block number homes[i]."""
+    rows, by_home = np.empty((len(places), like.shape[1]), like.dtype), stable_order(homes)
+    starts = np.flatnonzero(np.diff(homes[by_home], prepend=-1, append=-1))
+    lines = {shard.blocks[homes[by_home[at]]]: by_home[at:end] for at, end in pairwise(starts)}
+
+    def pack(block: Block) -> None:
+        if block in lines:
+            copy_rows(rows_of(block).view(np.uint8), places, rows.view(np.uint8), lines[block])
+
+    shard.map(pack)
+    return rows
