@@ -17,9 +17,11 @@ from hpcluster import KMeans, PowerIterationClustering
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import Journal, Listener, Monitor
 from hpcluster.core.parallel import MpiGroup
+from hpcluster.kmeans import owners
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.split import centers
 from hpcluster.kmeans.split.columns import search, slices
+from hpcluster.kmeans.update import divided
 from hpcluster.source import ArraySource
 
 WORLD = MPI.COMM_WORLD
@@ -140,6 +142,16 @@ def check_columns():
     check_resuming(rows, n_clusters=7, init="random")
 
 
+def check_divided_sums(rows, weights):
+    """In several messages each way, with empty clusters, and for every use of the means."""
+    divided._LEAST_VALUES, divided._MESSAGE_BYTES, owners._SHARED_BYTES = 0, 1, 500
+    few, splits = {"init": "random", "n_init": 1, "max_iter": 6}, ("rows", "2x2")
+    check(KMeans(23, tol=0.01, **few), rows, weights, splits)
+    check(KMeans(9, metric="cosine", **few), rows, None, splits)
+    check(KMeans(10, init=np.repeat(rows[:2], 5, axis=0), max_iter=4), rows, None, splits)
+    check(KMeans("5:6", max_iter=3), rows, weights)
+
+
 def main():
     warnings.simplefilter("ignore")
     centers._BATCH_ROWS = 1000
@@ -166,6 +178,7 @@ def main():
     assert by_centers < 0.4 * by_rows, (by_rows, by_centers)
     check_refusal()
     check_columns()
+    check_divided_sums(dense[:2000], weights[:2000])
     sys.stdout.write("same\n")
 
 

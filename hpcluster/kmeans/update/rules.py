@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hpcluster.kmeans.update.divided import DividedMeans, is_worth_dividing
 from hpcluster.kmeans.update.means import Means
 from hpcluster.kmeans.update.medians import Medians
 from hpcluster.kmeans.update.sparse import SparseMeans
@@ -18,7 +19,10 @@ _RULES: dict[CenterRule, type[Means]] = {CenterRule.MEAN: Means, CenterRule.MEDI
 
 
 def make_means(shard: Shard, metric: Metric, k: int) -> Means:
-    return (SparseMeans if shard.sparse else _RULES[metric.center_rule])(shard, metric, k)
+    kind = SparseMeans if shard.sparse else _RULES[metric.center_rule]
+    if kind is Means and is_worth_dividing(shard, k):
+        kind = DividedMeans
+    return kind(shard, metric, k)
 
 
 def means_of_labels(
