@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from hpcluster import KMeans
-from hpcluster.core.errors import Stopped
-from hpcluster.core.monitor import Monitor
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.levels import coding, sizes
 
@@ -105,17 +103,8 @@ def test_threads_and_the_processors_bytes_change_no_bit(monkeypatch):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_resumed_run_ends_the_same(metric, tmp_path):
-    rows, journal = smooth_rows(3000), reference.Interrupting(tmp_path / "saved")
-    expected, labels = reference.fit(rows, n_clusters=450, metric=metric)
-    for _ in range(30):
-        shard = reference.shard_of(rows, n_clusters=450, metric=metric)
-        try:
-            model = fit_kmeans(shard, shard.options, Monitor(journal=journal))
-            break
-        except Stopped:
-            continue
-    assert journal.n_kept > 9 and np.array_equal(reference.labels_of(shard), labels)
-    assert np.array_equal(model.centers, expected.centers) and model.n_iter == expected.n_iter
+    given = fit_kmeans, smooth_rows(3000), tmp_path / "saved"
+    assert reference.check_resuming(*given, n_clusters=450, metric=metric) > 9
 
 
 def test_ranks_splits_and_budgets_change_no_bit(cli, mpirun, tmp_path):

@@ -10,8 +10,7 @@ import reference
 from scipy import sparse
 
 from hpcluster import KMeans
-from hpcluster.core.errors import InputError, Stopped
-from hpcluster.core.monitor import Monitor
+from hpcluster.core.errors import InputError
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.nearest import Costs
 from hpcluster.kmeans.split.columns.split import ColumnSplit
@@ -24,31 +23,28 @@ def test_every_method_and_layout_gives_the_same_bits(mpirun):
     assert done.stdout.count("same") == 4, done.stderr
 
 
-def test_divided_centres_on_streamed_rows_with_gaps(cli, mpirun, tmp_path):
-    rows, _ = reference.blobs(300_000, 8, 6, dtype=float)
-    rows[::1000, 3] = np.nan
-    np.save(tmp_path / "in.npy", rows)
-    words = shlex.split("in.npy -k 6 --init random --max-iter 4 --missing skip --scale standard")
+def check_streamed_split(cli, mpirun, rows, options, split, description):
+    np.save("in.npy", rows)
+    words = shlex.split(f"in.npy {options} --init random --missing skip --scale standard")
     assert cli("kmeans", *words, "-o", "one.h5").returncode == 0
-    more = shlex.split("--split centers --memory 4M --checkpoint-every 0 -o two.h5")
-    done = mpirun(2, "-m", "hpcluster.kmeans", *words, *more, cwd=tmp_path)
-    assert "streamed" in done.stderr and "split 1x2" in done.stderr, done.stderr
-    with h5py.File(tmp_path / "one.h5") as one, h5py.File(tmp_path / "two.h5") as two:
-        assert all(np.array_equal(one[name], two[name]) for name in ("labels", "centers", "sizes"))
-
-
-def test_divided_columns_on_streamed_rows_with_gaps(cli, mpirun, tmp_path):
-    rows, _ = reference.blobs(400, 4003, 6, spread=1, dtype=float)
-    rows[::50, 3], rows[:, 4002] = np.nan, 7
-    np.save(tmp_path / "in.npy", rows)
-    words = shlex.split("in.npy -k 9 --init random --missing skip --scale standard")
-    assert cli("kmeans", *words, "-o", "one.h5").returncode == 0
-    more = shlex.split("--split columns --memory 4M --checkpoint-every 0 -o two.h5")
-    done = mpirun(2, "-m", "hpcluster.kmeans", *words, *more, cwd=tmp_path)
-    assert "streamed" in done.stderr and "split columns" in done.stderr, done.stderr
-    with h5py.File(tmp_path / "one.h5") as one, h5py.File(tmp_path / "two.h5") as two:
+    more = shlex.split(f"--split {split} --memory 4M --checkpoint-every 0 -o two.h5")
+    done = mpirun(2, "-m", "hpcluster.kmeans", *words, *more, cwd=Path.cwd())
+    assert "streamed" in done.stderr and description in done.stderr, done.stderr
+    with h5py.File("one.h5") as one, h5py.File("two.h5") as two:
         names = "labels", "centers", "sizes", "history/shift", "history/changed"
         assert all(np.array_equal(one[name], two[name]) for name in names)
+
+
+def test_divided_centres_on_streamed_rows_with_gaps(cli, mpirun):
+    rows, _ = reference.blobs(300_000, 8, 6, dtype=float)
+    rows[::1000, 3] = np.nan
+    check_streamed_split(cli, mpirun, rows, "-k 6 --max-iter 4", "centers", "split 1x2")
+
+
+def test_divided_columns_on_streamed_rows_with_gaps(cli, mpirun):
+    rows, _ = reference.blobs(400, 4003, 6, spread=1, dtype=float)
+    rows[::50, 3], rows[:, 4002] = np.nan, 7
+    check_streamed_split(cli, mpirun, rows, "-k 9", "columns", "split columns")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -117,19 +113,5 @@ def test_a_layout_that_does_not_fit_is_refused(split, message):
     ],
 )
 def test_a_resumed_run_ends_the_same(fit, options, tmp_path):
-    rows, journal = (
-        reference.blobs(3000, 3, 4, spread=0.08)[0],
-        reference.Interrupting(tmp_path / "saved"),
-    )
-    shard = reference.shard_of(rows, **{"n_clusters": 5} | options)
-    expected, labels = fit(shard, shard.options, Monitor()), reference.labels_of(shard)
-    for _ in range(100):
-        shard = reference.shard_of(rows, **{"n_clusters": 5} | options)
-        try:
-            model = fit(shard, shard.options, Monitor(journal=journal))
-            break
-        except Stopped:
-            continue
-    assert journal.n_kept > 3 and np.array_equal(reference.labels_of(shard), labels)
-    assert np.array_equal(model.centers, expected.centers)
-    assert (model.n_iter, model.notes) == (expected.n_iter, expected.notes)
+    given = fit, reference.blobs(3000, 3, 4, spread=0.08)[0], tmp_path / "saved"
+    assert reference.check_resuming(*given, **{"n_clusters": 5} | options) > 3

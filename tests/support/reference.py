@@ -1,5 +1,6 @@
 """Plain NumPy answers to test against, and the shortest way to a fit."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -90,3 +91,18 @@ class Interrupting(Journal):
             write_checkpoint(self.path, Checkpoint({}, self.states))
             self.states = read_checkpoint(self.path).states
             raise Stopped("stopped")
+
+
+def check_resuming(fit_shard, rows, path, **options):
+    """An interrupted fit must end as a whole one does. Returns how often it kept its state."""
+    shard, journal = shard_of(rows, **options), Interrupting(path)
+    expected, labels = fit_shard(shard, shard.options, Monitor()), labels_of(shard)
+    for _ in range(100):
+        shard = shard_of(rows, **options)
+        with contextlib.suppress(Stopped):
+            model = fit_shard(shard, shard.options, Monitor(journal=journal))
+            break
+    assert np.array_equal(labels_of(shard), labels)
+    assert np.array_equal(model.centers, expected.centers)
+    assert (model.n_iter, model.notes) == (expected.n_iter, expected.notes)
+    return journal.n_kept
