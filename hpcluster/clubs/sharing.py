@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from hpcluster.core.monitor import Monitor
-from hpcluster.core.parallel import Group
 from hpcluster.core.threads import run_together
 from hpcluster.shard.shard import Shard
 
@@ -34,20 +33,3 @@ def share_out(shard: Shard, name: str, n_tasks: int, work: Callable[[int], T]) -
     for theirs in group.gather_all(results.copy()):
         results |= theirs
     return [results[task] for task in range(n_tasks)]
-
-
-def deliver(group: Group, parcels: list[T]) -> list[T]:
-    """Collective. Give each rank its parcel, and return those that came for this one.
-
-    In each round the ranks pair off, and the lower of two sends first, so none waits in a circle.
-    """
-    arrived = [parcels[group.rank]]
-    for turn in range(group.size):
-        partner = (turn - group.rank) % group.size
-        if partner < group.rank:
-            arrived.append(group.receive(partner))
-        if partner != group.rank:
-            group.send(parcels[partner], partner)
-        if partner > group.rank:
-            arrived.append(group.receive(partner))
-    return arrived

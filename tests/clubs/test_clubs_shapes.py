@@ -12,7 +12,9 @@ from benchmarks.clubs import mixtures, shapes
 from hpcluster import CLUBS
 from hpcluster.clubs.adaptive import regions
 from hpcluster.clubs.adaptive.graph import build_graph
+from hpcluster.clubs.adaptive.search import Search
 from hpcluster.clubs.sample import Draw, PointSample
+from hpcluster.clubs.tree import Boxes
 from hpcluster.core.parallel import Group
 from hpcluster.kernels.clubs import graphs
 from hpcluster.source import ArraySource
@@ -89,6 +91,29 @@ def test_crowded_data_is_searched_region_by_region(d, monkeypatch):
     monkeypatch.setattr(regions, "_MOST_CLUSTERS", 32)
     labels = assert_found(*mixtures.crowd(150, d, 60, 0.1, seed=1), least=0.97)
     assert 0.06 < (labels < 0).mean() < 0.11
+
+
+def test_a_plain_crowd_is_never_merged_as_a_whole(monkeypatch):
+    monkeypatch.setattr(regions, "_MOST_CLUSTERS", 32)
+    monkeypatch.setattr("hpcluster.clubs.adaptive.search._GRAPH_POINTS", 500)
+    rows, truth = mixtures.crowd(100, 3, 50, 0, seed=1)
+    sizes, merge = [], Search.merge
+    monkeypatch.setattr(
+        Search, "merge", lambda it, *a: sizes.append(it.sample.total) or merge(it, *a)
+    )
+    assert_found(rows, truth)
+    assert max(sizes) < len(rows) / 2
+
+
+@pytest.mark.parametrize("tied", [0, 0.8])
+def test_regions_are_of_like_size(tied):
+    points = np.random.default_rng(0).exponential(size=(4000, 2))
+    points[: int(tied * len(points)), 0] = -9
+    boxes, leaves = Boxes.root(points.min(axis=0), points.max(axis=0)), np.zeros(4000, np.int32)
+    pieces = regions._cut(boxes, 0, points, np.ones(2), 32)
+    boxes.route(points, leaves)
+    assert len(pieces) == 32
+    assert np.bincount(leaves).max() < 2 * len(points) / 32
 
 
 def test_clusters_that_a_region_cuts_are_joined_again(monkeypatch):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from hpcluster.clubs.labeling import batch_rows
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.records import flatten, restore
 from hpcluster.clubs.sample import Draw, PointSample, draw_of, sample_size
-from hpcluster.clubs.sharing import deliver, share_out
+from hpcluster.clubs.sharing import share_out
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.state import FitState
 from hpcluster.clubs.tree import Boxes, History
@@ -34,8 +35,8 @@ from hpcluster.source import ArraySource
 
 VALUES_AT_ONCE = 1 << 22  # in the samples that a rank holds
 _KEY = "clubs/refining/region {}"  # of a finding, in a checkpoint
+_REVISION = 2
 _MOST_CLUSTERS = 128  # that one search is trusted with
-_AIMED_CLUSTERS = 64
 _LEAST_SEEN = 40  # a cluster of fewer sampled rows suggests that smaller ones were missed
 _LEAST_CLUMP = 16  # rows; smaller clumps are not worth a closer look
 _GUIDE_POINTS = 4096  # that place a region's cuts
@@ -52,43 +53,66 @@ class Finding:
 
     components: Components
     mixture: Mixture
-    n_halvings: int  # that the region needs
+    n_pieces: int  # into which the region must be cut
     guide: np.ndarray  # some of its points, if it needs any
 
 
-def n_halvings(search: Search, state: FitState, graph: NeighbourGraph, least_small: int) -> int:
-    """How often the space must be halved before a search can see all the clusters in each piece.
+def pieces_before_search(search: Search) -> int:
+    """Collective. As `pieces_after_search`, but 1 unless the neighbour graph alone shows a crowd.
+
+    A search of a crowded sample is the slowest of all, does not divide among the ranks, and would
+    be thrown away.
+    """
+    plainly_many = 2 * _MOST_CLUSTERS
+    if _most_clumps(search) <= plainly_many or (graph := search.graph_for(None)) is None:
+        return 1
+    clumps = search.group.on_root(graph.count_clumps)
+    return _pieces_for(clumps) if plainly_many < clumps < _most_clumps(search) else 1
+
+
+def pieces_after_search(
+    search: Search, state: FitState, graph: NeighbourGraph, least_small: int
+) -> int:
+    """Into how many pieces the space must be cut before a search can see all the clusters in each.
 
     It is too crowded if it has many, or unexplained clumps, or `least_small` barely visible ones.
     """
-    clusters, n_rows = state.mixture.clusters, search.sample.n_points / search.rate
-    sizes = np.bincount(clusters + 1, state.components.counts)[1:]
+    sizes = np.bincount(state.mixture.clusters + 1, state.components.counts)[1:]
     expected, clumps = int(np.count_nonzero(sizes)), graph.count_clumps()
-    if 2 * expected < clumps < n_rows / _LEAST_CLUMP:
+    if 2 * expected < clumps < _most_clumps(search):
         expected = clumps
     thin = search.rate < 0.5 and ((sizes > 0) & (sizes < _LEAST_SEEN)).sum() >= least_small
-    if expected <= _MOST_CLUSTERS and not thin:
-        return 0
-    return max(2, math.ceil(math.log2(expected / _AIMED_CLUSTERS)))
+    return _pieces_for(expected) if expected > _MOST_CLUSTERS or thin else 1
 
 
-def search_regions(
-    first: Search, space: Space, graph: NeighbourGraph, first_halvings: int
-) -> FitState:
+def is_crowded(state: FitState) -> bool:
+    return state.mixture.n_clusters > _MOST_CLUSTERS
+
+
+def _most_clumps(search: Search) -> float:
+    return search.sample.n_points / search.rate / _LEAST_CLUMP
+
+
+def _pieces_for(n_clusters: int) -> int:
+    """At most half of the most in each. A power of two divides evenly among the usual ranks."""
+    return max(4, 1 << math.ceil(math.log2(max(2 * n_clusters / _MOST_CLUSTERS, 1))))
+
+
+def search_regions(first: Search, space: Space, graph: NeighbourGraph, n_pieces: int) -> FitState:
     """Collective. The clusters of all regions. The boxes are the regions; there is no history.
 
     Regions take their turns in the order of their making, so batches change no number and no bit.
     """
     shard, boxes = first.rows.parent, Boxes.root(first.domain.low, first.domain.high)
     boxes.size[0] = shard.survey.n_weighted
-    waiting = _cut(boxes, 0, graph.points, graph.units, first_halvings)
+    waiting = _cut(boxes, 0, graph.points, graph.units, n_pieces)
     findings: dict[int, Finding] = {}
     while waiting:
         values = np.minimum(boxes.size[waiting], sample_size(space.width)) * (space.width + 2)
         count = max(shard.group.size, (values.cumsum() <= VALUES_AT_ONCE * shard.group.size).sum())
         batch, waiting = waiting[:count], waiting[count:]
         for region, found in _findings(first, space, boxes, batch).items():
-            pieces = _cut(boxes, region, found.guide, graph.units, found.n_halvings)
+            pieces = _cut(boxes, region, found.guide, graph.units, found.n_pieces)
             if len(pieces) > 1:
                 waiting += pieces
             else:
@@ -102,35 +126,38 @@ def _findings(first: Search, space: Space, boxes: Boxes, regions: list[int]) -> 
     """Collective. Search these regions, but for those that a checkpoint holds."""
     shard, seed = first.rows.parent, first.rows.seed
     monitor = shard.monitor or Monitor()
-    states = {region: monitor.recall(_KEY.format(region)) for region in regions}
+    states = {region: monitor.recall(_KEY.format(region), _REVISION) for region in regions}
     if len(new := np.array([region for region in regions if states[region] is None])):
+        new = new[np.argsort(-boxes.size[new], kind="stable")]  # so the ranks get even shares
         rates = np.minimum(sample_size(space.width) / boxes.size[new], 1)
         draws = _samples(shard, space, boxes, new, rates, seed)
         work = functools.partial(_search, shard, seed, space.projected, draws, rates)
         found = share_out(shard, "searching regions", len(new), work)
         for region, finding in zip(new.tolist(), found, strict=True):
             states[region] = state = flatten(finding) if finding else {}
-            monitor.keep(_KEY.format(region), state)
+            monitor.keep(_KEY.format(region), state, _REVISION)
     return {region: restore(Finding, state) for region, state in states.items() if state}
 
 
-def _cut(boxes: Boxes, region: int, guide: np.ndarray, units: np.ndarray, depth: int) -> list[int]:
-    """Halve a region `depth` times, each across its widest axis where few points lie."""
-    if not depth or len(guide) < LEAST_PART:
+def _cut(boxes: Boxes, region: int, guide: np.ndarray, units: np.ndarray, count: int) -> list[int]:
+    """Cut a region into `count` of like size, each time across its widest axis where few lie."""
+    if count == 1 or len(guide) < LEAST_PART:
         return [region]
     axis = int((np.subtract(*np.quantile(guide, [0.9, 0.1], axis=0)) / units).argmax())
     values, window = np.sort(guide[:, axis]), max(1, len(guide) // _CUT_WINDOWS)
     first, last = (int(len(values) * share) for share in _CUT_RANGE)
     first += int((values[first + window : last + window] - values[first:last]).argmax())
     first += int(np.diff(values[first : first + window + 1]).argmax())
-    position = (values[first] + values[first + 1]) / 2
+    first = max(first, int(np.searchsorted(values, values[0], side="right")) - 1)  # past ties
+    position = values[first : first + 2].mean()
     below = guide[:, axis] < position
     if not below.any():
         return [region]
     sides = boxes.cut([(region, axis, np.array([position]))])
     boxes.size[sides] = boxes.size[region] * np.array([below.mean(), 1 - below.mean()])
-    halves = zip(sides, (guide[below], guide[~below]), strict=True)
-    return [it for side, own in halves for it in _cut(boxes, int(side), own, units, depth - 1)]
+    n_below = min(max(round(count * below.mean()), 1), count - 1)
+    lower = _cut(boxes, int(sides[0]), guide[below], units, n_below)
+    return lower + _cut(boxes, int(sides[1]), guide[~below], units, count - n_below)
 
 
 def _samples(
@@ -140,27 +167,36 @@ def _samples(
     key, slots = stream_key(seed, "clubs regions"), boxes.slots(regions)
     chances = np.append(rates, 0)
 
-    def draw(block: Block) -> list[tuple[int, Draw]]:
+    def draw(block: Block) -> list[tuple[Draw, np.ndarray]]:
         picked, found = pick(block, key, rates.max(), np.arange(block.n_rows)), []
         for places in np.array_split(picked, 1 + len(picked) // (4 * batch_rows(block))):
             points, leaves = space.points_of(block.take(places)), np.zeros(len(places), np.int32)
             boxes.route(points, leaves)
             kept = hashing.uniforms_at(key, block.first + places) < chances[slots[leaves]]
-            some, owners = draw_of(block, places[kept], points[kept]), slots[leaves[kept]]
-            found += [(int(slot), some.where(owners == slot)) for slot in np.unique(owners)]
+            found.append((draw_of(block, places[kept], points[kept]), slots[leaves[kept]]))
         return found
 
-    parcels: list[list[tuple[int, Draw]]] = [[] for _ in range(shard.group.size)]
-    for found in shard.map(draw):
-        for slot, some in found:
-            parcels[slot % shard.group.size].append((slot, some))
-    parts: dict[int, list[Draw]] = {
-        slot: [] for slot in range(shard.group.rank, len(regions), shard.group.size)
-    }
-    for parcel in deliver(shard.group, parcels):
-        for slot, some in parcel:
-            parts[slot].append(some)
+    group, drawn = shard.group, [it for found in shard.map(draw) for it in found]
+    parcels: list[list[tuple[Draw, np.ndarray]]] = [[] for _ in range(group.size)]
+    while drawn:
+        some, owners = drawn.pop()
+        for rank, places in _places_by(owners % group.size):
+            parcels[rank].append((some.where(places), owners[places]))
+    drawn = [it for parcel in group.exchange(parcels) for it in parcel]
+    del parcels
+    parts: dict[int, list[Draw]] = {it: [] for it in range(group.rank, len(regions), group.size)}
+    while drawn:
+        some, owners = drawn.pop()
+        for slot, places in _places_by(owners):
+            parts[slot].append(some.where(places))
     return {slot: Draw.join(parts.pop(slot), space.width) for slot in list(parts)}
+
+
+def _places_by(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each key that occurs, and its places in ascending order."""
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def _search(
@@ -173,12 +209,15 @@ def _search(
     silent = Monitor(journal=shard.monitor.journal if shard.monitor else None)
     alone = Shard(ArraySource(draw.points), Group(), resources, monitor=silent)
     search = Search(PointSample(draw, alone, seed), rates[slot], projected)
-    state, needed = search.refine(search.merge(search.adjust(search.divide()))), 0
-    if graph := search.graph_for(state):
+    state, needed = search.divide(), pieces_before_search(search)
+    if needed == 1:
+        state = search.refine(search.merge(search.adjust(state)))
+    graph = search.graph_for(state if needed == 1 else None)
+    if graph and needed == 1:
         state = search.with_shapes(state, graph)
-        needed = n_halvings(search, state, graph, least_small=1)
+        needed = pieces_after_search(search, state, graph, least_small=1)
     state, guide = state.scaled(search.row_weight), draw.points[:0]
-    if graph and needed:
+    if graph and needed > 1:
         guide = graph.points[:: 1 + len(graph) // _GUIDE_POINTS].copy()
     return Finding(state.components, state.mixture, needed, guide)
 
@@ -214,9 +253,8 @@ def _rejoined(boxes: Boxes, homes: np.ndarray, mixture: Mixture) -> np.ndarray:
     probes[each, axes] = np.nextafter(faces[cut, axes, sides], np.where(sides, np.inf, -np.inf))
     regions, others = np.zeros(len(cut), np.int32), np.full(len(cut), -1)
     boxes.route(probes, regions)
-    for region in np.unique(regions):
-        theirs, asked = np.flatnonzero(homes == region), np.flatnonzero(regions == region)
-        across = mixture.subset(theirs)
+    for region, asked in _places_by(regions):
+        across = mixture.subset(np.flatnonzero(homes == region))
         steps = (
             across.log_density(probes[asked]) - (mixture.offsets[cut] - np.square(gaps) / 2)[asked]
         )

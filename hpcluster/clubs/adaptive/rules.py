@@ -6,6 +6,7 @@ rows. Crowded data is searched region by region, and a second search examines th
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -37,20 +38,33 @@ class AdaptiveRules:
         return self.search.adjust(state)
 
     def merge(self, state: FitState) -> FitState:
-        return self.search.merge(state)
+        return state if self._n_pieces > 1 else self.search.merge(state)
 
     def refine(self, state: FitState) -> FitState:
-        search, state = self.search, self._with_or_without_noise(state)
+        search, divided = self.search, None
+        if self._n_pieces > 1 and (graph := search.graph_for(None)):
+            divided = regions.search_regions(search, self.space, graph, self._n_pieces)
+            if regions.is_crowded(divided):
+                return divided
+            state = search.merge(state)
+        state = self._with_or_without_noise(state)
         if (graph := search.graph_for(state)) is None:
             return state
         shaped = search.with_shapes(state, graph)
-        count = search.group.on_root(lambda: regions.n_halvings(search, shaped, graph, _MANY_SMALL))
-        if count:
-            divided = regions.search_regions(search, self.space, graph, count)
+        count = search.group.on_root(
+            lambda: regions.pieces_after_search(search, shaped, graph, _MANY_SMALL)
+        )
+        if count > 1:
+            divided = divided or regions.search_regions(search, self.space, graph, count)
             known = shaped.mixture.n_clusters
             if divided.mixture.n_clusters > max(_LEAST_GROWTH * known, known + _MANY_SMALL):
                 return divided
         return with_communities(search, self.space, shaped, graph) or shaped
+
+    @functools.cached_property
+    def _n_pieces(self) -> int:
+        """Collective. Over 1 if the regions come first, and the whole is merged only after them."""
+        return regions.pieces_before_search(self.search)
 
     def outlier_rate(self, state: FitState) -> float:
         """Regions have had their closer look, and are known by their lack of a history."""

@@ -75,6 +75,7 @@ class Search:
         self.points, self.domain = points.draw.points, find_domain(points, outer)
         self.sample = smoothed(points, self.domain)
         self.projected, self.noisy = projected, True
+        self._graph: NeighbourGraph | None = None
 
     @property
     def row_weight(self) -> float:
@@ -94,14 +95,17 @@ class Search:
     def merge(self, state: FitState) -> FitState:
         return functools.reduce(self._step, _MERGE, state)
 
-    def graph_for(self, state: FitState) -> NeighbourGraph | None:
-        """Collective."""
+    def graph_for(self, state: FitState | None) -> NeighbourGraph | None:
+        """Collective. In units that suit the state's components, if there are any."""
         variances = np.square(self.domain.width)
-        if len(state.components):
+        if state is not None and len(state.components):
             variances = state.components.typical_variance(self.domain.least_variance)
-        size = min(_GRAPH_POINTS, _GRAPH_VALUES // self.sample.width)
         units = distance_units(np.sqrt(variances), self.domain.width)
-        return build_graph(self.sample, size, units)
+        if self._graph is None or not np.array_equal(units, self._graph.units):
+            size = min(_GRAPH_POINTS, _GRAPH_VALUES // self.sample.width)
+            self._graph = None  # so that two are never held
+            self._graph = build_graph(self.sample, size, units)
+        return self._graph
 
     def with_shapes(self, state: FitState, graph: NeighbourGraph) -> FitState:
         """Collective. With clusters that follow the graph's gaps and shapes."""
