@@ -106,7 +106,7 @@ def test_a_file_system_without_locks_still_keeps_kernels(own_cache, monkeypatch)
 
     monkeypatch.setattr("fcntl.lockf", refuse)
     assert kernel(doubled)(2) == (again := kernel(doubled))(2) == 4
-    assert not again.stats.cache_misses
+    assert not again.dispatcher.stats.cache_misses
 
 
 def test_an_unwritable_cache_is_named_once(own_cache, tmp_path, caplog, monkeypatch):
@@ -134,7 +134,7 @@ def test_a_first_run_rehearses_its_later_stages_beside_it(
 ):
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(cache, "_cache_folder", lambda source: tmp_path)
-        missing = kernel(doubled)
+        missing = kernel(doubled).dispatcher
     real_fit, rehearsals = pipeline.fit, []
     monkeypatch.setattr(first_run, "_run_beside", lambda it, cleanup: rehearsals.append(it))
     monkeypatch.setattr(first_run, "node_limits", lambda: [(1 << 40, "plenty")])

@@ -21,8 +21,10 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from llvmlite import binding
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import _nrt_python
 from numba.core.sigutils import normalize_signature
 
 from hpcluster.core.launcher import launcher_rank
@@ -86,12 +88,25 @@ class Locator:
         return self._folder.name
 
 
+class _Format(CompileResultCacheImpl):
+    def reduce(self, compiled: Any) -> tuple[Any, ...]:
+        """Leave out the callees' environments, which serve only code that touches Python objects.
+
+        Loading one imports the module of its function, and those are much of Numba's compiler.
+        """
+        *kept, _environments = super().reduce(compiled)
+        return *kept, ()
+
+
 class KernelCache(FunctionCache):
     """One process compiles a kernel while the others wait, and then they load its work."""
 
+    _impl_class = _Format
     _has_compiled = False  # anything, in this process
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], compiling: Callable[[Any], Any]) -> None:
+        """A miss is compiled within `compiling(context)`."""
+        self._compiling = compiling
         config = numba.config
         earlier, config.CACHE_LOCATOR_CLASSES = config.CACHE_LOCATOR_CLASSES, f"{__name__}.Locator"
         try:
@@ -104,6 +119,7 @@ class KernelCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         if loaded := self._load(signature, context):
             return loaded
+        self.miss.enter_context(self._compiling(context))
         with suppress(OSError, Busy):  # then this process compiles for itself
             self._lock_path.parent.mkdir(parents=True, exist_ok=True)
             while _awaiting_a_miss:
@@ -125,6 +141,7 @@ class KernelCache(FunctionCache):
             _say_unwritable(os.strerror(error.errno).lower() if error.errno else str(error))
 
     def _load(self, signature: Any, context: Any) -> Any:
+        _name_runtime_functions()
         try:
             # The public method would first load the whole compiler, which outlasts a small job.
             loaded = self._load_overload(signature, context)
@@ -140,6 +157,13 @@ class KernelCache(FunctionCache):
     def _discard(self) -> None:
         with suppress(OSError):
             self.flush()
+
+
+@functools.cache
+def _name_runtime_functions() -> None:
+    """All that a loaded kernel needs of `rtsys.initialize`, which also compiles for 15 ms."""
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numba
@@ -15,14 +16,43 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _STACK_WORDS = 1 << 16
 
 
+class _Deferred:
+    """Stands for a Numba dispatcher, which it makes on first use.
+
+    A job calls few of the kernels that it imports, and making them all would slow a small one.
+    """
+
+    def __init__(self, make: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self._make = partial(make, function)
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        with global_compiler_lock:  # threads may ask at once, and must get the same one
+            return vars(self).get("dispatcher") or vars(self).setdefault("dispatcher", self._make())
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How Numba types a global name that a kernel calls."""
+        return numba.typeof(self.dispatcher)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.dispatcher(*arguments, **named)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    return _Deferred(_cached_dispatcher, function)
+
+
+def _cached_dispatcher(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(**_OPTIONS)(function)
-    cache = dispatcher._cache = KernelCache(function)
+    cache = dispatcher._cache = KernelCache(function, callees_left_as_ir)
     compile_signature = dispatcher.compile
+    # This hook searches every installed package for extensions of Numba, which no kernel uses.
+    dispatcher._compilation_chain_init_hook = lambda: None
 
     def load_or_compile(signature: Any) -> Any:
-        with global_compiler_lock, cache.miss, callees_left_as_ir(dispatcher.targetctx):
+        with global_compiler_lock, cache.miss:
             return compile_signature(signature)
 
     # Python maps and unmaps its stack 16 KiB at a time as a deep recursion goes up and down, which
@@ -34,7 +64,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _callee(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -42,9 +72,13 @@ def inline(function: Callable[..., Any]) -> Any:
 
     It counts no references, which would cost more than its work.
     """
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
+    return _callee(function, forceinline=True, _nrt=False)
 
 
 def bare(function: Callable[..., Any]) -> Any:
     """Like `inline`, but too large to copy into its callers."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    return _callee(function, _nrt=False)
+
+
+def _callee(function: Callable[..., Any], **options: bool) -> Any:
+    return _Deferred(partial(numba.njit, no_cpython_wrapper=True, **options, **_OPTIONS), function)
