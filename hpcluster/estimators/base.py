@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
@@ -177,10 +177,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self, X: Matrix, sample_weight: ArrayLike | None = None, group: Group | None = None
     ) -> tuple[Result, Source, Resources, Group]:
         """What the pipeline needs to apply this fit to X. Collective only if given a group."""
-        group = group or Group()
-        with _failing_together(group):
+        with _failing_together(group) if group else nullcontext():
             result, rows = self._fitted(), as_rows(self, X, reset=False)
             weights = as_weights(sample_weight, rows.shape[0])
+        group = group or Group()
         resources = Resources(n_threads=self.n_threads or self._n_threads)
         return result, as_source(rows, weights, group), resources, group
 

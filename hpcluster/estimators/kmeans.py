@@ -164,12 +164,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _fitted(self) -> Result:
         """Follows `cluster_centers_`, which scikit-learn programs sometimes reorder or replace."""
-        result, centers = super()._fitted(), np.array(self.cluster_centers_, np.float64, order="C")
-        if np.array_equal(centers, result.centers):
+        result, centers = super()._fitted(), np.asarray(self.cluster_centers_, np.float64)
+        if centers.shape == result.centers.shape and (centers == result.centers).all():
             return result
         if centers.shape[1:] != (self.n_features_in_,) or not len(centers):
             raise InputError(f"cluster_centers_ must have {self.n_features_in_} columns")
-        return pipeline.with_centers(result, centers)
+        return pipeline.with_centers(result, centers.copy())
 
     def transform(self, X: Matrix) -> NDArray[np.floating]:
         """The (n, k) distances from each row to each centre; NaN for a skipped row."""

@@ -69,9 +69,5 @@ class Labelled:
         return self._per_row(lambda block: block.state(SCORES), np.float64(np.nan))
 
     def _per_row(self, values: Callable[[Block], np.ndarray], fill: np.generic) -> np.ndarray:
-        def in_order(block: Block) -> np.ndarray:
-            return block.in_source_order(values(block), fill)
-
-        shard = self.shard  # only blocks in a cache need a visit, which a small call would feel
-        parts = shard.map(in_order) if shard.block_cache else list(map(in_order, shard.blocks))
+        parts = self.shard.map(lambda block: block.in_source_order(values(block), fill))
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, fill.dtype), *parts])

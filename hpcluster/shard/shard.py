@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import queue
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -145,13 +145,11 @@ class Shard:
             visit = self.balancer.timed(visit)
         journal = self.monitor and self.monitor.journal
         advance = self.monitor and self.monitor.pass_over(len(self.blocks))
-        waiting: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
-        for block in (*self.blocks, *[None] * max(1, n_threads)):
-            waiting.put(block)
+        waiting = deque([*self.blocks, *[None] * max(1, n_threads)])
 
         def work() -> T:
             accumulator = start()
-            while block := waiting.get():
+            while block := waiting.popleft():
                 if journal and advance:
                     journal.check()
                     advance()
@@ -160,7 +158,8 @@ class Shard:
 
         with self.group.together():
             try:
-                accumulators = run_together([work] * max(1, n_threads), self.n_threads)
+                tasks = [work] * n_threads
+                accumulators = run_together(tasks, self.n_threads) if n_threads > 1 else [work()]
             finally:
                 if self.block_cache:
                     self.block_cache.end_pass()

@@ -131,6 +131,17 @@ def _median(values: np.ndarray, count: int) -> float:
 
 
 @kernel
+def measure_box(low: np.ndarray, high: np.ndarray, middle: np.ndarray) -> tuple[float, float]:
+    """Set `middle`, and return how far the box reaches from it: along one column, and in all."""
+    widest = square = 0.0
+    for column in range(len(low)):
+        middle[column] = (low[column] + high[column]) / 2
+        side = max(high[column] - middle[column], middle[column] - low[column])
+        widest, square = max(widest, side), square + side * side
+    return widest, np.sqrt(square)
+
+
+@kernel
 def choose_frame(centers: np.ndarray, origin: np.ndarray) -> float:
     """Set `origin` amid the centres, and return their typical distance from it.
 

@@ -32,20 +32,17 @@ class Frame:
         self.metric, d = metric, shard.n_features
         wide = shard.dtype == np.float64
         most = 2.0 ** (400 if wide else 100)
-        self.origin = np.zeros(-(-d // LANES) * LANES, np.float64 if wide else np.float32)
-        low, high = shard.survey.low, shard.survey.high
-        typical = panel.choose_frame(centers, self.origin)
-        middle = ((low + high) / 2).astype(self.origin.dtype)
-        sides = np.maximum(high - middle, middle - low)
-        radius = math.sqrt(sides.dot(sides))
-        reach = max(sides.max() / LARGEST_COORDINATE, radius / LARGEST_LENGTH, 1 / most) * 1.02
+        origins = np.zeros((2, -(-d // LANES) * LANES), np.float64 if wide else np.float32)
+        typical = panel.choose_frame(centers, origins[0])
+        widest, radius = panel.measure_box(shard.survey.low, shard.survey.high, origins[1])
+        reach = max(widest / LARGEST_COORDINATE, radius / LARGEST_LENGTH, 1 / most) * 1.02
         precise = (
             len(centers) < 3 or typical > _LEAST_ROUNDINGS * reach * math.sqrt(d) / 2 / d**0.25
         )
         fits = reach < most and d < TOO_WIDE_FOR_PAIRS
         self.pairs = pairs and PAIRS_ARE_FAST and precise and fits
+        self.origin = origins[int(self.pairs)]
         if self.pairs:
-            self.origin[:d] = middle
             self.scale = float(np.float32(1 / reach)) if not wide else 1 / reach
         else:
             # With few centres and many columns, rows lie much further out than centres do.
