@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _SIGNATURE = b"GCOL\x01\0\0\0"
@@ -59,12 +59,23 @@ def _check(offset: int, start: bytes, read: Callable[[int], bytes]) -> None:
             raise OSError(f"the heap of strings at byte {offset:,} is damaged")
 
 
+def heap_object(heap: bytes, wanted: int) -> bytes | None:
+    """The content of the object with this index."""
+    found = (heap[start : start + size] for index, start, size in _objects(heap) if index == wanted)
+    return next(found, None)
+
+
 def _is_sound(heap: bytes) -> bool:
+    return all(
+        start + size <= len(heap) if index else 0 < size <= len(heap) - start + _OBJECT_HEADER.size
+        for index, start, size in _objects(heap)
+    )
+
+
+def _objects(heap: bytes) -> Iterator[tuple[int, int, int]]:
+    """The index, start and size of each. Object 0 is free space, whose size includes its header."""
     position = _HEAP_HEADER.size
     while position + _OBJECT_HEADER.size <= len(heap):
         index, size = _OBJECT_HEADER.unpack_from(heap, position)
-        if index == 0 and size == 0:
-            return False
-        # Object 0 is the free space, whose size includes its header.
-        position += size if index == 0 else _OBJECT_HEADER.size + size + -size % _ALIGNMENT
-    return position <= len(heap)
+        yield index, position + _OBJECT_HEADER.size, size
+        position += _OBJECT_HEADER.size + size + -size % _ALIGNMENT if index else size or len(heap)

@@ -218,6 +218,23 @@ def test_fvecs(read, refusal, write):
     assert "row 5" in refusal(write("a.fvecs", records.tobytes()))
 
 
+@pytest.mark.parametrize(
+    "how", [{}, {"libver": "latest"}, {"userblock_size": 512, "track_order": True}], ids=str
+)
+def test_a_damaged_mapping_never_reaches_the_library(read, refusal, hdf5, tmp_path, how):
+    hdf5("part.h5", {"x": ROWS[:3]})
+    layout = h5py.VirtualLayout((6, 7), "f8")
+    layout[:3] = layout[3:] = h5py.VirtualSource("part.h5", "x", (3, 7))
+    with h5py.File(path := tmp_path / "whole.h5", "w", **how) as file:
+        file.create_virtual_dataset("x", layout).attrs.update(dict.fromkeys("abcdefg", "text"))
+    assert_array_equal(read(path).rows, np.r_[ROWS[:3], ROWS[:3]])
+    content = path.read_bytes()
+    name = content.index(b"part.h5")
+    for at in range(name - 8, name + 60, 3):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 0x10]) + content[at + 1 :])
+        assert "mapping of a virtual dataset does not match" in refusal(path)
+
+
 def test_a_virtual_dataset_through_a_symbolic_link(read, virtual, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     (link := tmp_path / "elsewhere/link.h5").symlink_to(virtual(0))

@@ -20,6 +20,7 @@ import h5py
 import numpy as np
 
 from hpcluster.core.errors import InputError, Stopped
+from hpcluster.store.headers import Headers
 from hpcluster.store.heaps import check_read
 from hpcluster.store.inputs.version import Version
 
@@ -129,6 +130,9 @@ class Handles:
         file = self.opened(_open_hdf5, path, self.descriptor if checked else None)
         self._files[id(file)] = file
         return file
+
+    def headers(self, path: Path) -> Headers:
+        return Headers(self.file(path, True), _CheckedStream(partial(self.descriptor, path)))
 
     def _open_dataset(self, path: Path, name: str, checked: bool) -> h5py.Dataset:
         file = self.file(path, checked)

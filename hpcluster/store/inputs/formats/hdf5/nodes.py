@@ -13,7 +13,7 @@ import h5py
 
 from hpcluster.core.errors import InputError
 from hpcluster.store.inputs.direct.arrays import StoredArray
-from hpcluster.store.inputs.direct.handles import Handles
+from hpcluster.store.inputs.direct.handles import Handles, damage_named
 from hpcluster.store.inputs.direct.tree.nodes import Branch, Node, Variable
 from hpcluster.store.inputs.formats.hdf5.datasets import search_folders, stored_array
 from hpcluster.store.inputs.formats.hdf5.virtual import virtual_array
@@ -24,7 +24,10 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 def hdf5_tree(path: Path, handles: Handles, n_links: int = 0) -> Hdf5Branch:
-    return Hdf5Branch(handles.file(path, checked=True), path, None, "", handles, n_links)
+    file = handles.file(path, checked=True)
+    with damage_named(path):
+        handles.headers(path).check(h5py.h5o.get_info(file.id).addr)
+    return Hdf5Branch(file, path, None, "", handles, n_links)
 
 
 def _find_file(name: str, home: Path, variable: str) -> Path | None:
@@ -67,6 +70,9 @@ class Hdf5Branch(Branch):
         if link is None:
             return None
         if isinstance(link, h5py.HardLink):
+            with damage_named(self.path):
+                stored = name.encode() if isinstance(name, str) else name  # bytes, unless UTF-8
+                self._handles.headers(self.path).check(self.item.id.links.get_info(stored).u)
             return self._node(self.item[name], name)
         if self._n_links == _MAX_LINKS:
             return None
