@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.parallel import Group
 from hpcluster.kernels.preparation.packing import pack, unpack
@@ -20,8 +19,7 @@ from hpcluster.preparation.offsets import SAMPLED_ROWS, far_offsets
 from hpcluster.preparation.steps.base import Arrays, Step
 from hpcluster.preparation.survey import Survey
 from hpcluster.shard.block import ROWS, Block, lasting_bytes
-from hpcluster.shard.memory.limits import size_text
-from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
+from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs, require_room
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr, Rows, Source
 
@@ -80,11 +78,8 @@ def without_offsets(shard: Shard, reopen: Callable[[Preparation], Shard]) -> Sha
 
 def check_memory(need: int, what: str, remedy: str, capacity: Capacity) -> None:
     """Collective. Refuse arrays that can neither fit nor go to disk."""
-    if need > 2 * ALLOWANCE and need > capacity.budget.n_bytes + 2 * ALLOWANCE:
-        raise InputError(
-            f"{what} needs about {size_text(need)} of memory on each rank, which has "
-            f"{size_text(capacity.budget.n_bytes)}; choose {remedy}, or allow more with --memory"
-        )
+    if need > 2 * ALLOWANCE:  # a small job need not find its budget
+        require_room(need, capacity.budget.n_bytes, what, f"choose {remedy}")
 
 
 def check_steps_fit(capacity: Capacity) -> None:

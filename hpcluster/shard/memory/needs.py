@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
 from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
-from hpcluster.shard.memory.limits import MB, Budget, find_budget
+from hpcluster.shard.memory.limits import MB, Budget, find_budget, size_text
 from hpcluster.source import Source
 
 ALLOWANCE = 24 * MB  # of working arrays, which a budget of any size permits
@@ -27,6 +28,15 @@ class Needs(NamedTuple):
     def or_else(self, other: Needs) -> Needs:
         """Enough for either of two steps that follow each other."""
         return Needs(*map(max, self, other))
+
+
+def require_room(need: int, budget: int, what: str, remedy: str = "") -> None:
+    """Refuse what can neither fit in a rank's budget nor go to disk."""
+    if need > budget + 2 * ALLOWANCE:
+        raise InputError(
+            f"{what} needs about {size_text(need)} of memory on each rank, which has "
+            f"{size_text(budget)}; {remedy and remedy + ', or '}allow more with --memory"
+        )
 
 
 class Capacity:

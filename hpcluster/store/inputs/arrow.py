@@ -78,6 +78,18 @@ def strings(texts: list[str]) -> pa.Array:
     return pa.StringArray.from_buffers(len(texts), *buffers)
 
 
+def column_of(values: np.ndarray) -> pa.Array:
+    """`pa.array(values, from_pandas=True)`, of numbers or str objects. NaN becomes null."""
+    if values.dtype.kind == "O":
+        return strings(values.tolist())
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    present = None
+    if values.dtype.kind == "f" and (absent := np.isnan(values)).any():
+        present = pa.py_buffer(np.packbits(~absent, bitorder="little"))
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [present, pa.py_buffer(values)])
+
+
 def take(column: pa.Array, places: np.ndarray) -> pa.Array:
     """`column.take(places)`."""
     buffer = pa.py_buffer(np.ascontiguousarray(places, np.int64))

@@ -61,7 +61,7 @@ class Export:
     """Reading shows progress, and raises `Stopped` once a signal has come."""
 
     def __init__(self, file: ResultFile, monitor: Monitor, memory: int) -> None:
-        self.file, self._monitor = file, monitor
+        self.file, self.memory, self._monitor = file, memory, monitor
         self.about, self.n_rows, self.n_clusters = file.about(), file.n_samples, file.n_clusters
         self.grid = grid_of(self.about, self.n_rows)
         self.shape = self.grid.row_shape
@@ -98,13 +98,19 @@ class Export:
             found["file"] = Coordinate(("file",), names, {})
         return {name: it for name, it in found.items() if name not in self._datasets}
 
-    @cached_property
-    def centers(self) -> np.ndarray:
-        return self.file.array("centers")
+    def centers(self, step: int) -> Iterator[tuple[int, np.ndarray]]:
+        """So many at a time, after the label of the first."""
+        for number, piece in enumerate(self.file.pieces("centers", step)):
+            self.advance(number * step, self.n_clusters)
+            yield number * step, piece
+
+    @property
+    def n_columns(self) -> int:
+        return self.file.shape_of("centers")[-1]
 
     @property
     def column_dims(self) -> Dims:
-        return self.grid.column_dims or {"column": self.centers.shape[1]}
+        return self.grid.column_dims or {"column": self.n_columns}
 
 
 def pieces_of(shape: tuple[int, ...], most: int) -> Iterator[Piece]:

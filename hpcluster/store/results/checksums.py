@@ -29,9 +29,14 @@ def crc_of(stored: np.ndarray, start: int = 0) -> int:
     return zlib.crc32(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data, start)
 
 
+def crc_of_outline(stored: np.ndarray | h5py.Dataset) -> int:
+    """Of the type and the shape, with which a dataset's checksum begins."""
+    return zlib.crc32(f"{stored.dtype.str} {stored.shape}".encode())
+
+
 def checksum_of_dataset(stored: np.ndarray | h5py.Dataset) -> int:
     """Of its type, shape and values. A large matrix is read in pieces."""
-    crc = zlib.crc32(f"{stored.dtype.str} {stored.shape}".encode())
+    crc = crc_of_outline(stored)
     if stored.dtype.kind == "O" or stored.nbytes <= _PIECE_BYTES:
         return crc_of(stored[...], crc)
     step = max(1, len(stored) * _PIECE_BYTES // stored.nbytes)

@@ -18,7 +18,9 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.wording import printable
 from hpcluster.result import Result
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import Description
+from hpcluster.store.headers import Headers
 from hpcluster.store.heaps import CheckedBytes, CheckedFile
 from hpcluster.store.results import checksums, layout
 from hpcluster.store.results.checksums import MANIFEST, RUN_ROWS
@@ -29,6 +31,7 @@ _WHOLE_BYTES = 1 << 24  # a file up to this size is checked whole, whatever is w
 _PICKLE = "the pickled estimator"
 _PIECE_ROWS = 16 * RUN_ROWS
 _TEXT_REFERENCE = np.dtype([("length", "<u4"), ("place", "V12")])  # an entry of varying length
+_TEXT_BYTES = 64  # of a short str object
 _MOST_COMPRESSION = 2000  # deflate's limit is about half of this
 # What h5py and the code that unpacks a result raise when the file is not as they expect.
 _FAILURES = (
@@ -47,6 +50,9 @@ class ResultFile:
         self._per_row: dict[str, tuple[h5py.Dataset, np.ndarray | None]] = {}
         if not {"format_version", "algorithm"} <= set(file.attrs):
             raise InputError(f"{name} is no hpcluster result; name what -o wrote")
+        headers = Headers(file, stream)
+        for group in {"/", "input"} & {"/", *file}:  # those with attributes
+            headers.check(h5py.h5o.get_info(file[group].id).addr)
         self.version = int(_attribute(file, "format_version"))
         if self.version > layout.FORMAT_VERSION:
             raise InputError(
@@ -69,6 +75,28 @@ class ResultFile:
             if self._manifest is not None:
                 self._verify(path, checksums.checksum_of_dataset(stored))
             return decoded(stored)
+
+    def shape_of(self, path: str) -> tuple[int, ...]:
+        with _refusing(self.name):
+            return self._dataset(path).shape
+
+    def pieces(self, path: str, n_rows: int) -> Iterator[np.ndarray]:
+        """A matrix, so many rows at a time. Its checksum is compared after the last of them."""
+        with _refusing(self.name):
+            dataset = self._dataset(path)
+            crc = checksums.crc_of_outline(dataset)
+            for start in range(0, len(dataset), n_rows):
+                crc = checksums.crc_of(piece := dataset[start : start + n_rows], crc)
+                yield piece
+            self._verify(path, crc)
+
+    def result_bytes(self, with_sample: bool = True) -> int:
+        """About what `result` takes in memory."""
+        unread = (*layout.PER_ROW, *["sample"] * (not with_sample))
+        with _refusing(self.name):
+            paths = (it for it in self._contents() if it.partition("/")[0] not in unread)
+            datasets = [self._dataset(it) for it in paths if "@" not in it and it in self._file]
+            return sum(it.nbytes + _TEXT_BYTES * it.size * it.dtype.hasobject for it in datasets)
 
     @cached_property
     def n_samples(self) -> int:
@@ -148,8 +176,8 @@ class ResultFile:
         with _refusing(self.name):
             dtype = self._open_rows(name)[0].dtype
         if dtype.kind == "O":  # all of the file may be these texts
-            return 64 + self._n_bytes // max(self.n_samples, 1)
-        return dtype.itemsize + 64 * (dtype.kind == "S")
+            return _TEXT_BYTES + self._n_bytes // max(self.n_samples, 1)
+        return dtype.itemsize + _TEXT_BYTES * (dtype.kind == "S")
 
     def labels(self) -> np.ndarray:
         self.check_label_counts(Monitor())
@@ -266,8 +294,11 @@ def is_result(path: Path) -> bool:
     return False
 
 
-def read_result(path: Path | str, with_sample: bool = True) -> Result:
+def read_result(path: Path | str, with_sample: bool = True, memory: int | None = None) -> Result:
+    """One that would exceed a budget of `memory` is refused unread."""
     with open_result(path) as file:
+        if memory is not None:
+            require_room(file.result_bytes(with_sample), memory, f"the model in {path}")
         return file.result(with_sample)
 
 

@@ -26,6 +26,7 @@ _MODEL_FIELDS = ("algorithm", "inertia", "n_iter", "converged", "metric")
 _PLAIN_FIELDS = ("n_samples", "n_skipped", "seed", "command")
 _JSON_FIELDS = ("options", "input_options", "versions")
 _DESCRIBED = ("name", "fingerprint", "has_ids", "documents", "image_shape", "notes")
+_PIECE_VALUES = 1 << 18
 
 Arrays = dict[str, np.ndarray]  # by path
 Attributes = dict[str, dict[str, Any]]  # by the path of their group, which is "" for the root
@@ -111,9 +112,21 @@ def get_result(attributes: Attributes, arrays: Arrays) -> Result:
         **fields,
     )
     result.check()
-    if scaling and not np.allclose(result.centers, centers, 1e-9, 1e-9 * np.abs(centers).max()):
+    if scaling and not _are_in_input_units(centers, result):
         raise ValueError("/centers and /scaling disagree")
     return result
+
+
+def _are_in_input_units(centers: np.ndarray, result: Result) -> bool:
+    """Whether these are the model's centres. Pieces are compared, since they may be large."""
+    fitted, margin = result.model.centers, 1e-9 * max(centers.max(), -centers.min())
+    step = max(1, _PIECE_VALUES // fitted.shape[1])
+    return centers.shape == fitted.shape and all(
+        np.allclose(
+            result.in_input_units(fitted[at : at + step]), centers[at : at + step], 1e-9, margin
+        )
+        for at in range(0, len(fitted), step)
+    )
 
 
 def _put_description(group: h5py.Group, about: Description) -> Arrays:

@@ -134,6 +134,15 @@ def test_a_type_that_would_crash_the_library_is_refused(tmp_path):
         read_result(tmp_path / "damaged.h5")
 
 
+def test_a_text_attribute_that_claims_a_gigabyte_is_refused_unread(tmp_path):
+    content = bytearray((OLD / "scaled.h5").read_bytes())
+    length = content.index(len("kmeans").to_bytes(4, "little"), content.index(b"algorithm\0") + 40)
+    content[length + 3] = 0x40
+    (tmp_path / "damaged.h5").write_bytes(content)
+    with pytest.raises(InputError, match="an attribute has an impossible length"):
+        read_result(tmp_path / "damaged.h5")
+
+
 def test_a_damaged_pickle_is_refused():
     model = hpcluster.KMeans(3, random_state=0).fit(blobs(100, 2, 3)[0])
     center = model.cluster_centers_[0].tobytes()

@@ -25,6 +25,7 @@ U = TypeVar("U")
 
 BATCH_BYTES = 1 << 23
 _MAX_THREADS = 8
+_ID_BYTES = 128  # of an identifier as a str and then as a bytes object
 
 
 class Batch(NamedTuple):
@@ -144,7 +145,8 @@ def batch_of(source: Source, rows: Rows, start: int) -> Batch:
 def stream_of(source: Source) -> Stream:
     n_rows = source.n_samples
     n_values = source.n_nonzero + n_rows if source.sparse else n_rows * source.n_features
-    step = max(1, n_rows * BATCH_BYTES // (n_values * source.dtype.itemsize))
+    n_bytes = n_values * source.dtype.itemsize + n_rows * _ID_BYTES * source.about.has_ids
+    step = max(1, n_rows * BATCH_BYTES // n_bytes)
     if source.chunk_rows <= 8 * step:
         step += -step % source.chunk_rows
 

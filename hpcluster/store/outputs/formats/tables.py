@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import functools
 import io
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import Description
 from hpcluster.store.outputs.export import Export, places_in_parts
 from hpcluster.store.outputs.formats.writer import Append, Writer
@@ -23,6 +25,8 @@ OpenTable = Callable[[Path], AbstractContextManager[Append]]
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _COUNTERS = ("row", "row_in_file")  # whose differences Parquet stores in a few bits
+_COLUMN_BYTES = 3000  # that Arrow takes for a column of a table, however short
+_CHUNK_BYTES = 2000  # and for each part of it that the footer of a Parquet file describes
 
 
 def file_columns(about: Description, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -43,19 +47,21 @@ def _write_labels(open_table: OpenTable, export: Export, path: Path) -> None:
             append(columns | file_columns(export.about, rows))
 
 
-def _write_centers(open_table: OpenTable, export: Export, path: Path) -> None:
-    (k, d), sizes = export.centers.shape, export.file.array("sizes")
+def _write_centers(open_table: OpenTable, piece_bytes: int, export: Export, path: Path) -> None:
+    """The writer keeps `piece_bytes` for each column of each piece."""
+    d, sizes = export.n_columns, export.file.array("sizes")
+    step = max(1, 2 * export.piece_rows // d)
+    need = d * (_COLUMN_BYTES + piece_bytes * math.ceil(len(sizes) / step))
+    require_room(need, export.memory, f"a table of {d:,} columns", "end the name in .npy or .nc")
     names = dict.fromkeys(["label", "size"])
     for name in export.about.columns or map(str, range(d)):
         while name in names:
             name += "_"
         names[name] = None
-    step = max(1, 4 * export.piece_rows // d)
     with open_table(path) as append:
-        for start in range(0, k, step):
-            export.advance(start, k)
-            part = np.arange(start, min(start + step, k))
-            append(dict(zip(names, [part, sizes[part], *export.centers[part].T], strict=True)))
+        for start, centers in export.centers(step):
+            part = np.arange(start, start + len(centers))
+            append(dict(zip(names, [part, sizes[part], *centers.T], strict=True)))
 
 
 @contextmanager
@@ -65,17 +71,16 @@ def _open_table(
     """`begin` gives Arrow's writer for a schema, which the first rows decide."""
     import pyarrow
 
+    from hpcluster.store.inputs.arrow import column_of
+
     writer = None
 
     def append(columns: dict[str, np.ndarray]) -> None:
         nonlocal writer
-        arrays = {}
-        for name, values in columns.items():
-            kind = pyarrow.string() if values.dtype.kind == "O" else None
-            arrays[name] = pyarrow.array(values, kind, from_pandas=True)  # NaN is an empty cell
-            if kind is not None and is_text:
-                arrays[name] = _without_formulas(arrays[name])
-        table = pyarrow.table(arrays)
+        arrays = list(map(column_of, columns.values()))
+        if is_text:
+            arrays = [_without_formulas(it) if it.type == pyarrow.string() else it for it in arrays]
+        table = pyarrow.Table.from_arrays(arrays, list(columns))
         writer = writer or closing.enter_context(begin(sink, table.schema))
         writer.write_table(table)
 
@@ -86,8 +91,10 @@ def _open_table(
 def _begin_text(delimiter: str, sink: IO[bytes], schema: Any) -> Any:
     import pyarrow.csv
 
+    from hpcluster.store.inputs.arrow import strings
+
     header = io.StringIO()  # Arrow would quote every name
-    names = _without_formulas(pyarrow.array(schema.names)).to_pylist()
+    names = _without_formulas(strings(schema.names)).to_pylist()
     csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(names)
     sink.write(header.getvalue().encode())
     style = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
@@ -119,7 +126,9 @@ def _writer(name: str, endings: tuple[str, ...], delimiter: str | None) -> Write
         name=name,
         endings=endings,
         write_labels=functools.partial(_write_labels, open_table),
-        write_centers=functools.partial(_write_centers, open_table),
+        write_centers=functools.partial(
+            _write_centers, open_table, 0 if delimiter else _CHUNK_BYTES
+        ),
         open_table=open_table,
         newer_content="list of the input's files",
         modules=("pyarrow",),

@@ -61,9 +61,7 @@ def put_centers(export: Export, create: Create) -> None:
     chunks = next(pieces_of((k, *shape), export.piece_rows)).shape
     dims = {lead: k} | export.column_dims
     target = create(Variable("centers", dims, np.dtype(float), links, chunks, np.nan))
-    for start in range(0, k, step):
-        export.advance(start, k)
-        part = export.centers[start : start + step]
+    for start, part in export.centers(step):
         target[start : start + len(part)] = on_cells(part, grid.places, shape)
 
 
