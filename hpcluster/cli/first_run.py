@@ -26,9 +26,12 @@ from hpcluster.shard.memory.limits import MB, node_limits
 from hpcluster.source import Source
 
 _PROGRAM = """
-import pickle, sys
+import os, pickle, sys, threading
 from hpcluster.core.parallel import Group
-pickle.load(sys.stdin.buffer).fit(Group())
+rehearsal = pickle.load(sys.stdin.buffer)
+# The pipe closes however the job ends.
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+rehearsal.fit(Group())
 """
 _NOTICE = "compiling kernels for this kind of job; later runs will load them"
 _SILENT_SECONDS = 2.0
@@ -74,6 +77,7 @@ def _run_beside(rehearsal: Rehearsal, cleanup: ExitStack) -> None:
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", _PROGRAM],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -81,5 +85,4 @@ def _run_beside(rehearsal: Rehearsal, cleanup: ExitStack) -> None:
     cleanup.callback(process.wait)
     cleanup.callback(process.kill)
     assert process.stdin
-    with process.stdin:
-        pickle.dump(rehearsal, process.stdin)
+    pickle.dump(rehearsal, cleanup.enter_context(process.stdin))

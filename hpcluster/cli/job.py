@@ -17,15 +17,27 @@ from typing import Any
 from hpcluster.cli.agreement import require_one_command
 from hpcluster.cli.signals import Signals
 from hpcluster.core.errors import InputError, RankError, Stopped
-from hpcluster.core.launcher import launcher_rank
-from hpcluster.core.monitor import Listener, Monitor
+from hpcluster.core.launcher import SRUN, launch, launcher_rank
+from hpcluster.core.monitor import Journal, Listener, Monitor
 from hpcluster.core.parallel import Group, world
 from hpcluster.core.progress import Printer
 from hpcluster.core.wording import printable_lines
-from hpcluster.store.outputs.output import Output
+from hpcluster.shard.memory.limits import Budget, find_budget
+from hpcluster.store.outputs.output import Output, remove_temporaries
 
 CRASHED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 PATIENCE_SECONDS = 20
+
+
+class _StopOnSignal(Journal):
+    """For work that has nothing to resume."""
+
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+
+    def check(self) -> None:
+        if self._signals.received:
+            raise Stopped(f"stopped by {self._signals.received}; nothing was written")
 
 
 @dataclass
@@ -39,6 +51,10 @@ class Job:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.started
+
+    def budget(self) -> Budget:
+        """Collective. What --memory and the machine allow each rank."""
+        return find_budget(self.group, vars(self.arguments).get("memory"))
 
     def note(self, text: str) -> None:
         self.monitor.listener.note(text)
@@ -56,12 +72,15 @@ class Job:
             path = Path(name.removesuffix(".gz") or "result").stem + suffix
         if path.endswith("/"):
             raise InputError(f"{path} names a folder; name a file with -o")
-        return Output(path, self.group, self.arguments.overwrite, given)
+        output = Output(path, self.group, self.arguments.overwrite, given)
+        output.on_publishing = lambda: self.signals.allow_ending(False)
+        return output
 
     def conclude(self, facts: dict[str, Any], text: str) -> None:
         """Print the summary, in the form that was asked for."""
         from hpcluster.store.results import to_json
 
+        self.signals.allow_ending(False)
         if self.group.rank == 0:
             self.note("")  # clears the bar
             try:
@@ -82,9 +101,12 @@ def execute(arguments: argparse.Namespace | InputError, started: float, signals:
         require_one_command(group, arguments)
         if group.rank == 0 and not arguments.quiet:
             listener = Printer(sys.stderr)
+        job = Job(arguments, group, Monitor(listener, _StopOnSignal(signals)), started, signals)
+        signals.on_overdue = lambda: _end_overdue(job)
         try:
-            arguments.run(Job(arguments, group, Monitor(listener), started, signals))
+            arguments.run(job)
         finally:
+            signals.allow_ending(False)
             listener.note("")
     except InputError as error:
         return _end_together(group, f"hpcluster: error: {error}", REFUSED)
@@ -104,20 +126,42 @@ def execute(arguments: argparse.Namespace | InputError, started: float, signals:
     return 0
 
 
+def _end_overdue(job: Job) -> None:
+    """End a job that has not heeded a signal. Each rank that got it calls this, from a thread."""
+    signals, group = job.signals, job.group
+    try:
+        message, status = f"hpcluster: stopped by {signals.received}; {signals.wrap_up()}", STOPPED
+    except InputError as error:
+        message, status = f"hpcluster: error: {error}", REFUSED
+    remove_temporaries()
+    job.note("")
+    # srun reports an abort as a kill. Other launchers kill the rest when one rank exits alone.
+    if group.size == 1 or launch().launcher == SRUN:
+        if group.rank == 0:
+            _say(message)
+        os._exit(status)
+    if group.rank == 0:
+        _abort(group, message, status)
+
+
 def _end_together(group: Group, message: str, status: int, patience: float | None = None) -> int:
     """Every rank should be here. If some are not, they wait for this one and must be aborted."""
     watchdog = threading.Timer(patience or PATIENCE_SECONDS, _abort, (group, message, status))
     watchdog.daemon = True
     watchdog.start()
     if (group.rank if group.size > 1 else launcher_rank()) == 0:
-        print(printable_lines(message), file=sys.stderr, flush=True)
+        _say(message)
     group.meet()
     watchdog.cancel()
     return status
 
 
-def _abort(group: Group, message: str, status: int) -> None:
+def _say(message: str) -> None:
     with suppress(OSError):
         print(printable_lines(message), file=sys.stderr, flush=True)
+
+
+def _abort(group: Group, message: str, status: int) -> None:
+    _say(message)
     time.sleep(0.2)  # an abort drops what the launcher has not passed on yet
     group.abort(status)

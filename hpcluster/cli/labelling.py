@@ -65,7 +65,7 @@ class Course:
             resumes = checkpoints.begin(choices, self.source, self.files)
         if job.arguments.dry_run:
             return show_plan(job, self.source, plan(), output.path if output else None, resumes)
-        monitor = job.monitor.with_journal(checkpoints)
+        monitor = job.monitor.with_journal(checkpoints or job.monitor.journal)
         with ExitStack() as stack:
             if checkpoints:
                 if resumes:

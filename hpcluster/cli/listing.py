@@ -16,7 +16,6 @@ from hpcluster.algorithms import algorithm_of
 from hpcluster.cli.arguments import build
 from hpcluster.cli.job import Job
 from hpcluster.cli.labelling import labelling_job
-from hpcluster.cli.stopping import stoppable
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.randomness import stream_key
@@ -24,7 +23,7 @@ from hpcluster.core.wording import plural
 from hpcluster.options.resources import Resources
 from hpcluster.pipeline.members import Members, all_members, best_members, fetch
 from hpcluster.result import Result
-from hpcluster.shard.memory.limits import MB, find_budget, size_text
+from hpcluster.shard.memory.limits import MB, size_text
 from hpcluster.shard.memory.needs import ALLOWANCE
 from hpcluster.shard.shortlist import BYTES_PER_PLACE
 from hpcluster.source import Source
@@ -47,8 +46,9 @@ def list_members(
     job: Job, quota: int | None, seed: int | None, clusters: Sequence[int] | None
 ) -> None:
     """Collective. Up to `quota` rows of each of the `clusters`; with a `seed`, at random."""
-    asked, group = job.arguments, job.group
-    saved = group.on_root(lambda: read_result(asked.result, with_sample=False))
+    asked, group, monitor = job.arguments, job.group, job.monitor
+    budget = job.budget().n_bytes
+    saved = group.on_root(lambda: read_result(asked.result, with_sample=False, memory=budget))
     algorithm = algorithm_of(saved)
     scored = algorithm.has_scores(algorithm.unpack(saved.model))
     if quota and seed is None and not scored:
@@ -59,11 +59,9 @@ def list_members(
     asked.output = str(job.claim_output(".members.csv", *asked.inputs, asked.result).path)
     _check_name(Path(asked.output))
     resources = build(Resources, asked)
-    budget = find_budget(group, resources.memory).n_bytes
     room = max(budget // _SHARE, ALLOWANCE)
     resources = dataclasses.replace(resources, memory=budget - budget // _SHARE)
     with ExitStack() as stack:
-        monitor = stack.enter_context(stoppable(job))
         course = stack.enter_context(labelling_job(job, resources, (asked.result,), saved.about))
         source, output = course.source, course.output
         assert output

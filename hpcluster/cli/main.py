@@ -12,7 +12,6 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import hpcluster
@@ -94,7 +93,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words[1:])
 
 
-def run(words: Sequence[str]) -> int:
+def run(words: Sequence[str], owns_process: bool = False) -> int:
     """Run a command in this process. Returns its exit status."""
     started = time.perf_counter()
     arguments: argparse.Namespace | InputError
@@ -102,11 +101,8 @@ def run(words: Sequence[str]) -> int:
         arguments = parse(words)
     except InputError as refusal:
         arguments = refusal
-    signals = Signals()
-    # A job that can resume catches signals before its slow imports, when SIGUSR1 would kill it.
-    given = vars(arguments)
-    resumable = "checkpoint_every" in given and (given["inputs"] or given["output"])
-    with signals.caught() if resumable else nullcontext():
+    signals = Signals(owns_process)
+    with signals.caught():  # before the slow imports
         from hpcluster.cli.job import execute
 
         return execute(arguments, started, signals)
@@ -120,7 +116,7 @@ def main(*command: str) -> NoReturn:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = run([*command, *sys.argv[1:]])
+    status = run([*command, *sys.argv[1:]], owns_process=True)
     # Collecting at exit takes longer than a small job. But an error's traceback may hold HDF5
     # objects, and that library crashes if they outlive the interpreter.
     if status == 0:

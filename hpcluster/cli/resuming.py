@@ -103,10 +103,12 @@ class Checkpoints(Journal):
             self._newest = dict(self._kept)
             if monotonic() >= self._due:
                 self._save_or_warn()
+        self._signals.allow_ending(True)
         with self._group.together():
             self.check()
 
     def due(self) -> bool:
+        self._signals.allow_ending(False)  # until the next `keep`, the ranks hold the newest state
         timed_out = self._group.rank == 0 and monotonic() >= self._due
         return self._group.total(timed_out or self._signals.received is not None) > 0
 
@@ -130,11 +132,12 @@ class Checkpoints(Journal):
         """Collective. Saves the work if a signal stops it; deletes the checkpoint if it ends."""
         if self._group.rank == 0:
             self._signals.on_signal = self._save_or_warn
+        self._signals.wrap_up = self._wrap_up
         try:
             yield
         except Stopped as stop:
-            self._group.on_root(self._save)
-            raise Stopped(f"{stop}; the same command resumes from {self.path}") from None
+            self._signals.allow_ending(False)
+            raise Stopped(f"{stop}; {self._group.on_root(self._wrap_up)}") from None
         finally:
             with self._lock:  # a late signal must not bring the checkpoint back
                 self._identity = None
@@ -164,6 +167,11 @@ class Checkpoints(Journal):
         raise InputError(
             f"the checkpoint {self.path} {cause}; repeat that run to resume it, or {AFRESH}"
         )
+
+    def _wrap_up(self) -> str:
+        if self._group.rank == 0:
+            self._save()
+        return f"the same command resumes from {self.path}"
 
     def _save(self) -> None:
         with self._lock:

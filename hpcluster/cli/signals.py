@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,16 +14,28 @@ from hpcluster.core.errors import Stopped
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _GRACE_SECONDS = 1.0
+_DEADLINE_SECONDS = 1.5
+_LOOKS_PER_GRACE = 4
+_SWITCH_SECONDS = 1e-4
 
 
 class Signals:
-    """A signal only leaves its name in `received`; the job looks there between blocks."""
+    """A signal only leaves its name in `received`; the job looks there between blocks.
 
-    def __init__(self) -> None:
+    A job can be too deep in a library to look, as it is while a kernel compiles. If it
+    `owns_process`, another thread then calls `on_overdue`, which ends it.
+    """
+
+    def __init__(self, owns_process: bool = False) -> None:
         self.received: str | None = None
         # Called at once, from another thread: the main one may be deep in a kernel or in MPI,
         # and Open MPI kills its ranks a moment after passing SIGTERM on.
         self.on_signal: Callable[[], object] = lambda: None
+        self.on_overdue: Callable[[], None] = lambda: None
+        self.wrap_up: Callable[[], str] = lambda: "nothing was written"  # saves, and says what
+        self._owns_process = owns_process
+        self._may_end = True
+        self._ending = threading.Lock()
         self._when = 0.0
         self._impatient = False
         self._ended = threading.Event()
@@ -55,6 +68,14 @@ class Signals:
         finally:
             self._impatient = False
 
+    def allow_ending(self, allowed: bool) -> None:
+        """Forbid it while the job has work that only it can save, and once it is finishing.
+
+        If the process is being ended already, this does not return.
+        """
+        with self._ending:
+            self._may_end = allowed
+
     def _note(self, number: int) -> None:
         if self.received is None:
             self._when, self.received = time.monotonic(), signal.Signals(number).name
@@ -75,7 +96,13 @@ class Signals:
                 if number[0] not in _SIGNALS:
                     continue
                 self._note(number[0])
+                if self._owns_process:  # or each call here waits its turn behind the compiler
+                    sys.setswitchinterval(_SWITCH_SECONDS)
                 self.on_signal()
-                while not self._ended.wait(_GRACE_SECONDS):
+                while not self._ended.wait(_GRACE_SECONDS / _LOOKS_PER_GRACE):
                     if self._impatient:
                         os.kill(os.getpid(), number[0])
+                    if self._owns_process and time.monotonic() - self._when >= _DEADLINE_SECONDS:
+                        with self._ending:
+                            if self._may_end:
+                                self.on_overdue()

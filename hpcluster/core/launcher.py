@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 SWITCH = "HPCLUSTER_MPI"  # 0: each process works alone. 1: start MPI, whatever the launcher says
+SRUN = "srun"
 
 
 class Launch(NamedTuple):
@@ -101,7 +102,7 @@ def _srun() -> Launch | None:
     rank = _number("SLURM_PROCID") or 0
     if rank == 0 and _typed_at_a_prompt():
         return Launch()
-    return Launch("srun", rank, size, _tasks_on_this_node(), n_cores=_number("SLURM_CPUS_ON_NODE"))
+    return Launch(SRUN, rank, size, _tasks_on_this_node(), n_cores=_number("SLURM_CPUS_ON_NODE"))
 
 
 def _typed_at_a_prompt() -> bool:

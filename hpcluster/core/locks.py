@@ -62,6 +62,12 @@ def lock_file(path: Path, patience: float = 0.0) -> Iterator[None]:
         yield
 
 
+def held_files() -> list[Path]:
+    """The lock files that this process holds."""
+    with _held_lock:
+        return list(_held)
+
+
 def is_abandoned(path: Path) -> bool:
     """Whether a process of this node held the lock file, and has died.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
+from hpcluster.store.inputs.converted.division import Interruptible
 from hpcluster.store.inputs.converted.stream import Batch, Stream, stream_of
 from hpcluster.store.inputs.converted.writer import write_hdf5
 from hpcluster.store.inputs.direct.handles import Handles
@@ -20,13 +21,20 @@ from hpcluster.store.outputs.output import Output
 
 
 def convert(
-    paths: Sequence[Path | str], options: InputOptions, output: Output, listener: Listener
+    paths: Sequence[Path | str],
+    options: InputOptions,
+    output: Output,
+    listener: Listener,
+    interruptible: Interruptible,
 ) -> dict[str, Any]:
     """Collective. Rank 0 writes the file, and all get a summary of it."""
+
+    def work() -> tuple[dict[str, Any], list[Path]]:
+        with interruptible():
+            return _convert(list(map(Path, paths)), options, target, listener)
+
     with output.writing() as target:
-        facts, files = output.group.on_root(
-            lambda: _convert(list(map(Path, paths)), options, target, listener), patient=True
-        )
+        facts, files = output.group.on_root(work, patient=True)
         output.spare(files)
     return facts
 

@@ -49,18 +49,16 @@ def run(job: Job) -> None:
     import functools
     from contextlib import ExitStack
 
-    from hpcluster.cli.stopping import stoppable
     from hpcluster.comparison.compare import compare
     from hpcluster.comparison.pairing import paired
-    from hpcluster.shard.memory.limits import find_budget
     from hpcluster.store.inputs.classes import classes_of, open_classes
     from hpcluster.store.inputs.open import InputOptions, open_input
     from hpcluster.store.results import open_result
 
-    asked, group = job.arguments, job.group
-    budget, paths = find_budget(group, vars(asked).get("memory")), list(map(Path, asked.inputs))
+    asked, group, monitor = job.arguments, job.group, job.monitor
+    budget, paths = job.budget(), list(map(Path, asked.inputs))
     options = arguments.build(InputOptions, asked, cache_bytes=budget.chunk_cache)
-    with stoppable(job) as monitor, ExitStack() as closing:
+    with ExitStack() as closing:
         with group.together():
             result = closing.enter_context(open_result(asked.result))
             ours = classes_of(result, monitor)

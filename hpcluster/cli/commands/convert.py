@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from hpcluster.cli.arguments import add_input, add_output, build
+from hpcluster.cli.arguments import add_input, add_memory, add_output, build
 
 if TYPE_CHECKING:
     from hpcluster.cli.job import Job
@@ -25,6 +25,7 @@ hpcluster convert cells.h5ad -o pca.h5 --dataset obsm/X_pca
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "the HDF5 file to write (default: STEM.convert.h5 in the current folder)")
     add_input(parser)
+    add_memory(parser)
 
 
 def run(job: Job) -> None:
@@ -33,10 +34,11 @@ def run(job: Job) -> None:
     from hpcluster.store.inputs.open import InputOptions
     from hpcluster.store.outputs.names import check_name_for_hdf5
 
-    inputs, options = job.arguments.inputs, build(InputOptions, job.arguments)
+    inputs = job.arguments.inputs
+    options = build(InputOptions, job.arguments, cache_bytes=job.budget().chunk_cache)
     output = job.claim_output(".convert.h5", *inputs, options.weights)
     check_name_for_hdf5(output.path)
-    facts = convert(inputs, options, output, job.monitor.listener)
+    facts = convert(inputs, options, output, job.monitor.listener, job.signals.interrupting)
     facts |= {"output": str(output.path), "seconds": {"total": job.seconds}}
     headline = (
         f"convert: wrote {facts['n_samples']:,} rows x {facts['n_features']:,} columns of "

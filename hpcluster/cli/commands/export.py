@@ -34,10 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(job: Job) -> None:
-    from hpcluster.cli.stopping import stoppable
     from hpcluster.core.errors import InputError
     from hpcluster.core.wording import plural
-    from hpcluster.shard.memory.limits import find_budget
     from hpcluster.store.outputs.exporting import export_result
     from hpcluster.store.outputs.formats import writer_for
     from hpcluster.store.outputs.names import endings_of
@@ -55,9 +53,8 @@ def run(job: Job) -> None:
 
     version, n_samples, n_clusters, inputs = group.on_root(look)
     output.spare(inputs)
-    memory = find_budget(group, vars(asked).get("memory")).n_bytes
-    with stoppable(job) as monitor:
-        export_result(asked.result, output, writer, monitor, memory, asked.centers)
+    memory = job.budget().n_bytes
+    export_result(asked.result, output, writer, job.monitor, memory, asked.centers)
     notes = []
     if version == 1 and writer.newer_content:
         notes.append(

@@ -44,7 +44,7 @@ def run(job: Job) -> None:
     output = job.claim_output(".h5")
     check_name_for_hdf5(output.path)
     n_threads = build(Resources, asked).n_threads or job.group.share_of_cores()
-    write_workload(output, workload, n_threads, job.monitor.listener)
+    write_workload(output, workload, n_threads, job.monitor)
     facts = {
         "n_samples": asked.rows,
         "n_features": asked.dims,

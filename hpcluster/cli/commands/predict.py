@@ -55,8 +55,8 @@ def run(job: Job) -> None:
     from hpcluster.cli.labelling import labelling_job
     from hpcluster.store.results import read_result
 
-    asked, group = job.arguments, job.group
-    saved = group.on_root(lambda: read_result(asked.result, with_sample=False))
+    asked, group, memory = job.arguments, job.group, job.budget().n_bytes
+    saved = group.on_root(lambda: read_result(asked.result, with_sample=False, memory=memory))
     algorithm = algorithm_of(saved)
     options = arguments.build(PredictOptions, asked, **PredictOptions.among(saved.options))
     with labelling_job(job, arguments.build(Resources, asked), (asked.result,), saved.about) as it:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hpcluster.core.monitor import Listener
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.threads import pool
 from hpcluster.store.outputs.hdf5 import writing_hdf5
 from hpcluster.store.outputs.output import Output, disk_errors
@@ -17,7 +17,7 @@ from hpcluster.store.workload import Workload
 _TILES_PER_PART = 16
 
 
-def write_workload(output: Output, workload: Workload, n_threads: int, listener: Listener) -> None:
+def write_workload(output: Output, workload: Workload, n_threads: int, monitor: Monitor) -> None:
     """Collective. The same bytes on any number of ranks and threads."""
     group, n, d = output.group, workload.n_samples, workload.n_features
     output.require_space(4 * n * (d + 1))
@@ -41,8 +41,9 @@ def write_workload(output: Output, workload: Workload, n_threads: int, listener:
             return slabs
 
     def piece_of(start: int) -> Piece:
+        monitor.journal.check()
         arrays = workload.rows_and_labels(start, min(start + size, n))
-        listener.advance("generating", next(done), len(starts))
+        monitor.listener.advance("generating", next(done), len(starts))
         return start, arrays
 
     def visit_parts(visit: Callable[[int], Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hpcluster.core.errors import InputError
-from hpcluster.core.locks import is_abandoned, lock_file
+from hpcluster.core.locks import held_files, is_abandoned, lock_file
 from hpcluster.core.parallel import Group
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Output:
         inputs: Iterable[Path | str] = (),
     ) -> None:
         self.path, self.group, self.overwrite = Path(path), group or Group(), overwrite
+        self.on_publishing: Callable[[], None] = lambda: None  # just before the file appears
         self._target = self._on_root(lambda: self._check(map(Path, inputs)))
 
     def require_space(self, n_bytes: int) -> None:
@@ -58,6 +59,8 @@ class Output:
                 self._on_root(partial.unlink)
                 self._on_root(partial.mkdir)
             yield partial
+            self._on_root(lambda: _flush(partial))
+            self.on_publishing()
             self._on_root(lambda: self._publish(partial))
 
     @contextmanager
@@ -106,9 +109,6 @@ class Output:
         return create_temporary(self._target.parent, hidden_prefix(self._target), cleanup)
 
     def _publish(self, partial: Path) -> None:
-        for path in filter(Path.is_file, [partial, *partial.rglob("*")]):
-            with path.open("rb") as written:
-                os.fsync(written.fileno())
         if self.overwrite and self._target.exists() and partial.is_dir():
             with ExitStack() as cleanup:  # a rename replaces no folder, so the old one goes first
                 aside = self._create_partial(cleanup)
@@ -140,15 +140,30 @@ def hidden_prefix(target: Path) -> str:
 
 def create_temporary(folder: Path, prefix: str, cleanup: ExitStack) -> Path:
     """An empty file. Its lock tells later jobs that it is no leftover of a killed one."""
-    for leftover in filter(is_abandoned, folder.glob(glob.escape(prefix) + "*.lock")):
-        with suppress(OSError):
-            _remove(leftover.with_suffix(".partial"))
-            leftover.unlink()
+    _remove_locked(filter(is_abandoned, folder.glob(glob.escape(prefix) + "*.lock")))
     partial = folder / f"{prefix}{secrets.token_hex(6)}.partial"
     cleanup.enter_context(lock_file(partial.with_suffix(".lock")))
     cleanup.callback(_remove, partial)
     partial.touch(exist_ok=False)
     return partial
+
+
+def remove_temporaries() -> None:
+    """All of this process's, and its lock files, for it is about to end without unwinding."""
+    _remove_locked(held_files())
+
+
+def _remove_locked(lock_files: Iterable[Path]) -> None:
+    for lock in lock_files:
+        with suppress(OSError):
+            _remove(lock.with_suffix(".partial"))
+            lock.unlink()
+
+
+def _flush(partial: Path) -> None:
+    for path in filter(Path.is_file, [partial, *partial.rglob("*")]):
+        with path.open("rb") as written:
+            os.fsync(written.fileno())
 
 
 def _remove(partial: Path) -> None:
