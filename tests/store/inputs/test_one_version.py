@@ -129,6 +129,37 @@ def test_a_streamed_file_cut_short_under_a_kernel(mpirun, tmp_path):
     assert not (tmp_path / "a.kmeans.h5").exists()
 
 
+REBALANCED = """
+import numpy as np
+from hpcluster.cli.main import run
+from hpcluster.core.parallel import world
+from hpcluster.shard.balance import Balancer
+
+rows = np.random.default_rng(0).random((60_000, 4))
+
+def overwrite():
+    np.lib.format.open_memmap("a.npy")[:] = rows[::-1]
+
+for options in "", "--memory 1M", "--scale standard", "--scale standard --memory 1M":
+    for change in (lambda: None), overwrite:
+        def boundaries(self, blocks, n_samples):
+            self.group.on_root(change)
+            return [0, n_samples // 4, n_samples]
+
+        Balancer.boundaries = boundaries
+        world().on_root(lambda: np.save("a.npy", rows))
+        status = run(f"kmeans a.npy -k 5 --max-iter 3 --overwrite --quiet {options}".split())
+        world().on_root(lambda: print("status", status, flush=True))
+"""
+
+
+def test_rows_that_move_to_another_rank_are_never_of_a_later_version(mpirun, tmp_path):
+    done = mpirun(2, "-c", REBALANCED, cwd=tmp_path)
+    statuses = [line for line in done.stdout.splitlines() if line.startswith("status")]
+    assert statuses == ["status 0", "status 2"] * 4, done
+    assert all("a.npy" in line and "has changed" in line for line in done.stderr.splitlines())
+
+
 def test_a_copy_that_keeps_whole_seconds_has_the_same_fingerprint(tmp_path, monkeypatch):
     monkeypatch.setattr("hpcluster.store.inputs.fingerprint._WHOLE_BYTES", 0)
     (path := tmp_path / "a").write_bytes(b"0123456789")
