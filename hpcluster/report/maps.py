@@ -78,7 +78,7 @@ def _add_legend(figure: Figure, result: Result, colors: np.ndarray) -> str:
     """Returns what the caption should say of it."""
     sizes, entries = result.model.sizes, []
     for at in np.sort(profiles.largest(sizes, _MOST_SHOWN)):
-        value = f" at {number(result.centers[at, 0])}" * (result.n_features == 1)
+        value = f" at {number(result.centers[at, 0])}" if result.n_features == 1 else ""
         text = f"{at}{value} ({sizes[at] / result.n_samples:.1%})"
         entries.append(Patch(facecolor=colors[at], label=text))
     if n_without := result.n_skipped + result.n_outliers:

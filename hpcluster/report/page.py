@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -12,15 +12,17 @@ import jinja2
 import matplotlib.style
 import numpy as np
 
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.wording import number, plural, printable, shortened
 from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.report import canvas, charts, maps, table, view
 from hpcluster.report.canvas import Chart
 from hpcluster.report.profiles import Profile
 from hpcluster.result import Result
-from hpcluster.store.results import open_result
+from hpcluster.store.results import ResultFile, open_result
 
 _BEFORE_THE_TABLE = ("picture", "sequence", "centers", "view")
+_COPIES = 3
 
 
 class Method(Protocol):
@@ -32,28 +34,34 @@ class Method(Protocol):
     def charts(self, result: Result) -> Sequence[Chart | None]: ...
 
 
+def bytes_needed(file: ResultFile) -> int:
+    """For the result, and for copies of those of its centres that are listed or drawn."""
+    held, width = file.result_bytes(), file.shape_of("centers")[-1]
+    shown = max(table.MOST_LISTED * width, view.MOST_CENTERS * min(width, view.MOST_COLUMNS))
+    return held + _COPIES * min(held, shown * np.dtype(float).itemsize)
+
+
 @contextmanager
-def drawn_charts(result: Result, path: Path, method: Method) -> Iterator[list[Chart]]:
+def drawn_charts(
+    result: Result, path: Path, method: Method, monitor: Monitor
+) -> Iterator[list[Chart]]:
     """Every figure that this result has the data for. Save them inside the section."""
     as_read, as_clustered = Profile(result.as_read()), Profile(result.as_clustered())
     with matplotlib.style.context(["default", canvas.STYLE]):
-        with open_result(path) as file:
-            labels = maps.labels_chart(result, file)
         centers = maps.centers_chart(as_read)
-        drawn = [
-            labels,
-            centers,
-            view.view_chart(as_clustered),
-            charts.sizes_chart(result),
-            charts.radii_chart(result),
-            None if centers else charts.profiles_chart(as_read),
-            *method.charts(as_clustered.result),
-            charts.time_chart(result),
+        steps: list[Callable[[], Sequence[Chart | None]]] = [
+            lambda: [maps.labels_chart(result, file), centers],
+            lambda: [view.view_chart(as_clustered)],
+            lambda: [charts.sizes_chart(result), charts.radii_chart(result)],
+            lambda: [None if centers else charts.profiles_chart(as_read)],
+            lambda: [*method.charts(as_clustered.result), charts.time_chart(result)],
         ]
+        with open_result(path) as file:
+            drawn = [chart for draw in monitor.paced("drawing", steps) for chart in draw()]
         yield [chart for chart in drawn if chart]
 
 
-def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
+def render_page(result: Result, drawn: list[Chart], method: Method, monitor: Monitor) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpcluster.report", "."),
         autoescape=True,
@@ -62,7 +70,8 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"number": number, "shortened": shortened, "printable": printable}
-    environment.filters["encoded"] = lambda chart: base64.b64encode(chart.to_bytes("svg")).decode()
+    pictures = {chart.name: chart.to_bytes("svg") for chart in monitor.paced("rendering", drawn)}
+    environment.filters["encoded"] = lambda chart: base64.b64encode(pictures[chart.name]).decode()
     model, profile = result.model, Profile(result.as_read())
     figures = {
         "rows": f"{result.n_samples:,}",
@@ -84,7 +93,7 @@ def render_page(result: Result, drawn: list[Chart], method: Method) -> str:
         figures={name: value for name, value in figures.items() if value},
         first_charts=drawn[:first],
         later_charts=drawn[first:],
-        clusters=table.cluster_rows(result, profile),
+        clusters=table.cluster_rows(result, profile, monitor),
         has_traits=result.about.documents or profile.has_telling_columns,
         options={name: it for name, it in result.options.items() if it not in (None, "")},
     )

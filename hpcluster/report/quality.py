@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.core.monitor import Monitor
 from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.report.profiles import pieces
 from hpcluster.result import Result
@@ -22,12 +23,12 @@ class Quality(NamedTuple):
     separations: np.ndarray
 
 
-def quality_of(result: Result, clusters: np.ndarray) -> Quality | None:
+def quality_of(result: Result, clusters: np.ndarray, monitor: Monitor) -> Quality | None:
     """None for a single cluster, and for a result that holds no measures."""
     model, metric = result.model, METRICS[result.model.metric]
     if result.measures is None or len(model.centers) < 2:
         return None
-    radii, (neighbours, gaps) = result.measures.radii, _nearest_centers(result, clusters)
+    radii, (neighbours, gaps) = result.measures.radii, _nearest_centers(result, clusters, monitor)
     # One minus a cosine is a square, of which a ratio would be out of proportion.
     root = 0.5 if metric.unit_length else 1.0
     reach = radii[clusters] ** root + radii[neighbours] ** root
@@ -35,14 +36,17 @@ def quality_of(result: Result, clusters: np.ndarray) -> Quality | None:
     return Quality(clusters, radii[clusters], neighbours, separations)
 
 
-def _nearest_centers(result: Result, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest_centers(
+    result: Result, clusters: np.ndarray, monitor: Monitor
+) -> tuple[np.ndarray, np.ndarray]:
     """For each of these clusters the nearest other that has rows, and the distance to it."""
     centers, metric = result.model.centers, METRICS[result.model.metric]
     origin = np.median(centers[clusters], axis=0)  # far from 0, the products would cancel
     own, places = centers[clusters] - origin, np.arange(len(clusters))
     least, nearest = np.full(len(own), np.inf), np.zeros(len(own), int)
     lengths = np.einsum("ij,ij->i", own, own)
-    for part in pieces(len(centers), max(len(own), centers.shape[1])):
+    parts = list(pieces(len(centers), max(len(own), centers.shape[1])))
+    for part in monitor.paced("measuring separations", parts):
         others, labels = centers[part] - origin, np.arange(len(centers))[part]
         if metric.code == EUCLIDEAN.code:  # which needs no compiled code
             costs = own @ (-2 * others.T) + np.einsum("ij,ij->i", others, others) + lengths[:, None]

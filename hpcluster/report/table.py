@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_hex
 
+from hpcluster.core.monitor import Monitor
 from hpcluster.core.wording import number
 from hpcluster.report import canvas, profiles
 from hpcluster.report.profiles import Profile
 from hpcluster.report.quality import quality_of
 from hpcluster.result import Result
 
-_MOST_LISTED, _LISTED_OF_MANY = 500, 200
+MOST_LISTED, _LISTED_OF_MANY = 500, 200
 _N_TRAITS, _N_TERMS = 4, 10
 _LEAST_SCORE = 0.25  # standard deviations from the mean, for a column to mark a cluster
 
@@ -21,13 +22,13 @@ _LEAST_SCORE = 0.25  # standard deviations from the mean, for a column to mark a
 def listed_clusters(result: Result) -> np.ndarray:
     """From the largest down."""
     sizes = result.model.sizes
-    return profiles.largest(sizes, len(sizes) if len(sizes) <= _MOST_LISTED else _LISTED_OF_MANY)
+    return profiles.largest(sizes, len(sizes) if len(sizes) <= MOST_LISTED else _LISTED_OF_MANY)
 
 
-def cluster_rows(result: Result, profile: Profile) -> list[dict[str, Any]]:
+def cluster_rows(result: Result, profile: Profile, monitor: Monitor) -> list[dict[str, Any]]:
     """`profile` is that of the input's own columns."""
     sizes, listed = result.model.sizes, listed_clusters(result)
-    colors, quality = canvas.palette(len(sizes)), quality_of(result, listed)
+    colors, quality = canvas.palette(len(sizes)), quality_of(result, listed, monitor)
     typical, traits = profiles.typical_rows(result, listed), _traits(profile, listed)
     digits = max(1, len(str(len(sizes))) - 1)
     rows = [

@@ -18,10 +18,10 @@ from hpcluster.report.profiles import Profile
 from hpcluster.result import Result, Sample
 from hpcluster.source import Csr, as_matrix
 
-_MOST_COLUMNS = 600
+MOST_COLUMNS = 600
 _MOST_ROWS = 10_000
 _MOST_NUMBERED, _MOST_MARKED = 50, 500  # centres; past the second, a projection shows no rows
-_MOST_CENTERS = 20_000
+MOST_CENTERS = 20_000
 _LEAST_NAMED_SHARE = 0.15  # of an axis, that its three leading columns must make up
 
 
@@ -31,8 +31,8 @@ def view_chart(profile: Profile) -> Chart:
     many = n_clusters > _MOST_MARKED and n_features > 3
     sample = None if many else _thinned(result.sample)
     labels = np.empty(0, int) if sample is None else sample.labels
-    shown = np.arange(0, n_clusters, -(-n_clusters // _MOST_CENTERS))
-    columns = np.sort(profiles.largest(profile.between, _MOST_COLUMNS))
+    shown = np.arange(0, n_clusters, -(-n_clusters // MOST_CENTERS))
+    columns = np.sort(profiles.largest(profile.between, MOST_COLUMNS))
     names, rows = profiles.column_names(result, columns), np.empty((0, len(columns)))
     if sample is not None:
         picked = as_matrix(sample.rows)[:, columns]

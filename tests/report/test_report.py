@@ -13,6 +13,7 @@ from reference import blobs
 from scipy import io, sparse
 from scipy.spatial.distance import cdist
 
+from hpcluster.core.monitor import Monitor
 from hpcluster.report.maps import read_plane
 from hpcluster.report.profiles import Profile
 from hpcluster.report.quality import quality_of
@@ -145,7 +146,7 @@ def test_radii_neighbours_and_typical_rows_come_from_all_rows(cli, metric):
     np.testing.assert_array_equal(result.measures.nearest, own.argsort(axis=0)[:3].T)
     radii = own.mean(axis=0, where=np.isfinite(own))
     gaps = cdist(result.centers, result.centers, measure) + np.diag([np.inf] * 6)
-    quality, root = quality_of(result, np.arange(6)), 0.5 if metric == "cosine" else 1
+    quality, root = quality_of(result, np.arange(6), Monitor()), 0.5 if metric == "cosine" else 1
     np.testing.assert_allclose(quality.radii, radii)
     np.testing.assert_array_equal(quality.neighbours, gaps.argmin(axis=1))
     reach = radii**root + radii[quality.neighbours] ** root

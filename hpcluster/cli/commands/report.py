@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcluster.algorithms import algorithm_of
-from hpcluster.cli.arguments import add_output, add_result, section
+from hpcluster.cli.arguments import add_memory, add_output, add_result, section
 
 if TYPE_CHECKING:
     from hpcluster.cli.job import Job
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = section(parser, "figures").add_argument
     add("--figures", metavar="DIR", type=Path, default=None, help="also save each figure here")
     add("--format", choices=("png", "svg", "pdf"), default="png", help="theirs (default: png)")
+    add_memory(parser)
 
 
 def run(job: Job) -> None:
@@ -34,9 +35,10 @@ def run(job: Job) -> None:
 def _report(job: Job) -> None:
     from hpcluster.core.errors import InputError
     from hpcluster.core.extras import require
+    from hpcluster.shard.memory.needs import require_room
     from hpcluster.store.outputs.formats import writer_for
     from hpcluster.store.outputs.output import Output, disk_errors
-    from hpcluster.store.results import read_result
+    from hpcluster.store.results import open_result
 
     asked = job.arguments
     page = job.claim_output(".html", asked.result)
@@ -44,13 +46,15 @@ def _report(job: Job) -> None:
         raise InputError("the report is HTML; save its figures with --figures DIR and --format")
     if writer_for(page.path):
         raise InputError(f"the report is HTML; for {page.path}, use hpcluster export")
-    result = read_result(asked.result)
-    algorithm = algorithm_of(result)
     for library in "matplotlib", "jinja2":
         require(library, "report", "a report")
-    from hpcluster.report.page import drawn_charts, render_page
+    from hpcluster.report.page import bytes_needed, drawn_charts, render_page
 
-    with drawn_charts(result, asked.result, algorithm) as charts:
+    with open_result(asked.result) as file:
+        require_room(bytes_needed(file), job.budget().n_bytes, f"the report on {asked.result}")
+        result = file.result()
+    algorithm, monitor = algorithm_of(result), job.monitor
+    with drawn_charts(result, asked.result, algorithm, monitor) as charts:
         figures = {}
         if asked.figures:
             with disk_errors(asked.figures):
@@ -58,9 +62,12 @@ def _report(job: Job) -> None:
             for chart in charts:
                 path = asked.figures / f"{chart.name}.{asked.format}"
                 figures[Output(path, overwrite=asked.overwrite, inputs=[asked.result])] = chart
-        page.write_bytes(render_page(result, charts, algorithm).encode(errors="backslashreplace"))
-        for output, chart in figures.items():
-            output.write_bytes(chart.to_bytes(asked.format))
+        text = render_page(result, charts, algorithm, monitor)
+        saved = monitor.paced("saving figures", list(figures.values()))
+        contents = [chart.to_bytes(asked.format) for chart in saved]
+    page.write_bytes(text.encode(errors="backslashreplace"))
+    for output, content in zip(figures, contents, strict=True):
+        output.write_bytes(content)
     facts = {"output": page.path, "figures": [output.path for output in figures]}
     also = f", and {len(figures)} figures in {asked.figures}" if figures else ""
     job.conclude(facts, f"report: wrote {page.path}{also}")
