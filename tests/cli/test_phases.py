@@ -112,7 +112,7 @@ def test_a_model_beyond_the_budget_is_refused_unread_or_streamed(rows, cli, monk
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_an_export_does_not_load_pandas(cli, launch, tmp_path, ending):
+def test_an_export_loads_neither_pandas_nor_the_compiler(cli, launch, tmp_path, ending):
     Path("in.csv").write_text("id,x\na,1\n=b,\nc,4\n")
     cli("kmeans", "in.csv", "-k", 1, "--missing", "skip", "-o", "fit.h5")
     cli("predict", "fit.h5", "in.csv", "--scores", "-o", "scored.h5")
@@ -121,4 +121,4 @@ def test_an_export_does_not_load_pandas(cli, launch, tmp_path, ending):
     )
     words = "export", "scored.h5", "-o", f"labels.{ending}"
     loaded = launch(sys.executable, "-c", program, *words, cwd=tmp_path).stdout.split()
-    assert "pyarrow" in loaded and "pandas" not in loaded
+    assert "pyarrow" in loaded and not {"pandas", "numba"} & set(loaded)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.parallel import Group
 from hpcluster.options.resources import Resources
-from hpcluster.preparation import Preparation
 from hpcluster.shard.memory.limits import MB, Budget, find_budget, size_text
 from hpcluster.source import Source
+
+if TYPE_CHECKING:  # commands that only read a result load no compiler
+    from hpcluster.preparation import Preparation
 
 ALLOWANCE = 24 * MB  # of working arrays, which a budget of any size permits
 
