@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
@@ -47,9 +48,14 @@ def put_result(file: h5py.File, result: Result) -> None:
         "notes": to_json(model.notes),
     }
     file.attrs.update({name: storable(it) for name, it in attributes.items() if it is not None})
-    datasets = {**model.arrays, "centers": result.centers, "sizes": model.sizes.astype(np.int64)}
+    datasets = {**model.arrays, "sizes": model.sizes.astype(np.int64)}
     datasets |= _put_description(file.require_group("input"), result.about)
-    if result.scaling is not None:
+    if result.scaling is None:
+        datasets["centers"] = result.centers
+    else:
+        stored = file.create_dataset("centers", model.centers.shape, np.float64)
+        for part, centers in _unscaled(result):
+            stored[part] = centers
         # Scaling the centres again would not give back the bits that labelled the rows.
         datasets["scaling/centers"] = model.centers
         datasets["scaling/offset"], datasets["scaling/spread"] = result.scaling
@@ -118,15 +124,20 @@ def get_result(attributes: Attributes, arrays: Arrays) -> Result:
 
 
 def _are_in_input_units(centers: np.ndarray, result: Result) -> bool:
-    """Whether these are the model's centres. Pieces are compared, since they may be large."""
-    fitted, margin = result.model.centers, 1e-9 * max(centers.max(), -centers.min())
-    step = max(1, _PIECE_VALUES // fitted.shape[1])
-    return centers.shape == fitted.shape and all(
-        np.allclose(
-            result.in_input_units(fitted[at : at + step]), centers[at : at + step], 1e-9, margin
-        )
-        for at in range(0, len(fitted), step)
+    """Whether these are the model's centres."""
+    margin = 1e-9 * max(centers.max(), -centers.min())
+    return centers.shape == result.model.centers.shape and all(
+        np.allclose(own, centers[part], 1e-9, margin) for part, own in _unscaled(result)
     )
+
+
+def _unscaled(result: Result) -> Iterator[tuple[slice, np.ndarray]]:
+    """The centres in the input's units, in pieces, since a second copy of them may not fit."""
+    fitted = result.model.centers
+    step = max(1, _PIECE_VALUES // fitted.shape[1])
+    for start in range(0, len(fitted), step):
+        part = slice(start, start + step)
+        yield part, result.in_input_units(fitted[part])
 
 
 def _put_description(group: h5py.Group, about: Description) -> Arrays:

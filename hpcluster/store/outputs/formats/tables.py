@@ -25,8 +25,8 @@ OpenTable = Callable[[Path], AbstractContextManager[Append]]
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _COUNTERS = ("row", "row_in_file")  # whose differences Parquet stores in a few bits
-_COLUMN_BYTES = 3000  # that Arrow takes for a column of a table, however short
-_CHUNK_BYTES = 2000  # and for each part of it that the footer of a Parquet file describes
+_COLUMN_BYTES = 7000  # that Arrow takes for a column of a table, however short
+_CHUNK_BYTES = 1000  # and for each part of it that the footer of a Parquet file describes
 
 
 def file_columns(about: Description, rows: np.ndarray) -> dict[str, np.ndarray]:
