@@ -11,7 +11,7 @@ from typing import Any
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.store.inputs.converted.division import Interruptible
-from hpcluster.store.inputs.converted.stream import Batch, Stream, stream_of
+from hpcluster.store.inputs.converted.stream import Batch, Stream, stream_of, threads_within
 from hpcluster.store.inputs.converted.writer import write_hdf5
 from hpcluster.store.inputs.direct.handles import Handles
 from hpcluster.store.inputs.direct.sources import Column
@@ -48,7 +48,8 @@ def _convert(
         if weights is not None and not isinstance(opened, Stream):
             opened.set_weights(weights, options.weights)
             weights = None
-        stream = opened if isinstance(opened, Stream) else stream_of(opened)
+        n_threads = threads_within(options.cache_bytes)
+        stream = opened if isinstance(opened, Stream) else stream_of(opened, n_threads)
         if weights is not None:
             stream = replace(stream, batches=_weighted(stream.batches, weights))
         with handles.version.guarding():

@@ -25,6 +25,7 @@ U = TypeVar("U")
 
 BATCH_BYTES = 1 << 23
 _MAX_THREADS = 8
+_CACHE_BYTES_PER_THREAD = 1 << 24  # the cache is a quarter of the budget
 _ID_BYTES = 128  # of an identifier as a str and then as a bytes object
 
 
@@ -119,6 +120,11 @@ def in_threads(work: Callable[[T], U], items: Iterable[T], n_threads: int = 0) -
         wait([future for future in pending if not future.cancel()])
 
 
+def threads_within(cache_bytes: int, n_threads: int | None = None) -> int:
+    """As many as were asked for or have a core, and whose batches fit the budget of this cache."""
+    return max(1, min(n_threads or count_cores(), cache_bytes // _CACHE_BYTES_PER_THREAD))
+
+
 def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """The next batch is made while the caller works on this one."""
     make = partial(pool(1, "next batch").submit, next, batches, None)
@@ -142,7 +148,7 @@ def batch_of(source: Source, rows: Rows, start: int) -> Batch:
     return Batch(rows, source.read_weights(start, stop), encode_ids(source.read_ids(start, stop)))
 
 
-def stream_of(source: Source) -> Stream:
+def stream_of(source: Source, n_threads: int = 0) -> Stream:
     n_rows = source.n_samples
     n_values = source.n_nonzero + n_rows if source.sparse else n_rows * source.n_features
     n_bytes = n_values * source.dtype.itemsize + n_rows * _ID_BYTES * source.about.has_ids
@@ -153,7 +159,7 @@ def stream_of(source: Source) -> Stream:
     def read(start: int) -> Batch:
         return batch_of(source, source.read(start, min(start + step, n_rows)), start)
 
-    batches = in_threads(read, range(0, n_rows, step))
+    batches = in_threads(read, range(0, n_rows, step), n_threads)
     return Stream(source.about, source.n_features, source.dtype, batches, source.sparse, n_rows)
 
 

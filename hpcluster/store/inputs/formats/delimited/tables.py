@@ -14,7 +14,7 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.wording import plural
 from hpcluster.source import Description
 from hpcluster.store.inputs.arrow import ids_of
-from hpcluster.store.inputs.converted.stream import Batch, Stream, in_threads
+from hpcluster.store.inputs.converted.stream import Batch, Stream, in_threads, threads_within
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.formats.delimited.blocks import Block, blocks_of, can_be_cut, line_start
 from hpcluster.store.inputs.formats.delimited.dialect import LineError, closes_its_quotes
@@ -150,7 +150,8 @@ class _Tables:
 
     def share(self, number: int, n_shares: int, n_threads: int) -> _Share:
         low, high = (self.n_bytes * side // n_shares for side in (number, number + 1))
-        return _Share(partial(self._read, range(low, high), self._options.n_threads or n_threads))
+        n_threads = threads_within(self._options.cache_bytes, self._options.n_threads or n_threads)
+        return _Share(partial(self._read, range(low, high), n_threads))
 
     def _read(self, mine: range, n_threads: int, report: list[_Progress]) -> Iterator[Batch]:
         for number, (start, end) in enumerate(itertools.pairwise([0, *self._ends])):
