@@ -26,6 +26,8 @@ _EVEN_SHARE = 0.8  # of the steps; the others are gaps
 _ROUNDING = 0.1  # of a step, in times that were saved with few digits
 _STRAIGHT = 0.1  # of the range, that times may stray from an even pace
 _EPOCH = 1e8  # seconds since 1970 are more than this
+_DATE_RANGES = ((1e4, 8e4), (1900_01_01, 2100_01_01))  # the first is 1927 to 2119
+_SECOND_AXES = ("col", "column", "j")  # beside which `row` or `i` is a coordinate
 
 # Names are matched as their words, in lower case, with one space between them.
 _COORDINATE = re.compile(r"[xyz] ?\d*")
@@ -36,6 +38,7 @@ _NUMBER = re.compile(
 _CLOCK = re.compile(
     r".*(timestamp|datetime|epoch|unix).*|(.* )?(ts|date|at|mjd|jd)|created|updated"
 )
+_DATE = re.compile(r"(.* )?date(time)?|date of .*")
 _TIME = re.compile(r"(t|time|elapsed|elapsed time)( ([fpnuµm]?s|secs?|seconds|min|h|days))?")
 
 
@@ -57,14 +60,22 @@ def find_counters(opened: Opened) -> dict[str, bool]:
     if not candidates:
         return {}
     rows = _first_rows(opened, _SAMPLE_VALUES // width)
-    if _may_be_edges(rows, list(map(_words, labels))):
+    names = list(map(_words, labels))
+    if _may_be_edges(rows, names):
         return {}
+    is_grid = not set(names).isdisjoint(_SECOND_AXES)
     found = {}
     for column, label in candidates:
         values = rows[:, column].astype(np.float64)
-        if _counts(values, _words(label)):
+        present, words = values[~np.isnan(values)], names[column]
+        if _counts(present, words, is_grid) or _are_dates(present, words):
             found[label] = _are_whole(values) and len(np.unique(values)) == len(values)
     return found if len(found) < width else {}
+
+
+def note_on(label: str) -> str:
+    what = "holds dates" if _DATE.fullmatch(_words(label)) else "only counts along the rows"
+    return f"column {label} {what}, so it is left out; name it in --columns to cluster it"
 
 
 def without(counters: dict[str, bool], options: InputOptions, has_ids: bool) -> InputOptions:
@@ -93,7 +104,7 @@ def _may_be_edges(rows: np.ndarray, names: list[str]) -> bool:
     if rows.shape[1] > _EDGE_COLUMNS or not (_are_whole(nodes) and (nodes >= 0).all()):
         return False
     first, second = (bool(_NUMBER.fullmatch(name) or _is_time(name)) for name in names[:2])
-    return first == second or names[1] in ("col", "column", "j")
+    return first == second or names[1] in _SECOND_AXES
 
 
 def _words(name: str) -> str:
@@ -102,24 +113,38 @@ def _words(name: str) -> str:
 
 
 def _is_time(words: str) -> bool:
-    return bool(_CLOCK.fullmatch(words) or _TIME.fullmatch(words))
+    return any(kind.fullmatch(words) for kind in (_CLOCK, _TIME, _DATE))
 
 
 def _are_whole(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all())
 
 
-def _counts(values: np.ndarray, words: str) -> bool:
+def _are_dates(values: np.ndarray, words: str) -> bool:
+    """As a spreadsheet's numbers of days, or as 20240131, in any order."""
+    if not _DATE.fullmatch(words) or len(values) < _MIN_ROWS:
+        return False
+    return any(low <= values.min() and values.max() <= high for low, high in _DATE_RANGES)
+
+
+def _counts(values: np.ndarray, words: str, is_grid: bool) -> bool:
     if len(values) < _MIN_ROWS or not np.abs(values).max() < 1e20 or _COORDINATE.fullmatch(words):
         return False
-    steps = np.diff(values) * np.sign(values[-1] - values[0])  # the newest may come first
-    if (steps < 0).any() or not steps.any():
+    steps = np.diff(values)
+    steps *= np.sign(np.sign(steps).sum())  # the newest may come first
+    if not steps.any():
         return False
     usual, distinct = np.median(steps), bool(steps.all())
-    if _CLOCK.fullmatch(words) or ("time" in words.split() and values.min() > _EPOCH):
+    is_clock = bool(_CLOCK.fullmatch(words) or ("time" in words.split() and values.min() > _EPOCH))
+    even = distinct and np.mean(abs(steps - usual) <= _ROUNDING * usual) >= _EVEN_SHARE
+    if (steps < 0).any():  # a log with some late entries, or a count that starts again
+        if len(values) < _MIN_ROWS_UNNAMED or np.mean(steps[steps != 0] > 0) < _EVEN_SHARE:
+            return False
+        is_named = _TIME.fullmatch(words) or (words and _NUMBER.fullmatch(words) and not is_grid)
+        return is_clock or bool(even and is_named)
+    if is_clock:
         return True
     if _TIME.fullmatch(words):  # or else it may be a race's results
-        even = distinct and np.mean(abs(steps - usual) <= _ROUNDING * usual) >= _EVEN_SHARE
         strays = abs(values - np.linspace(values[0], values[-1], len(values)))
         steady = len(values) >= _MIN_ROWS_UNNAMED and strays.max() <= _STRAIGHT * np.ptp(values)
         return bool(even or steady)

@@ -55,11 +55,7 @@ def _without_counters(
     opened = reopen(replace(request, options=options))
     if options.ids in found:
         opened.about.recipe["ids"] = options.ids
-    opened.about.notes += [
-        f"column {label} only counts along the rows, so it is left out; name it in --columns to "
-        "cluster it"
-        for label in found
-    ]
+    opened.about.notes += map(counters.note_on, found)
     return opened
 
 

@@ -62,6 +62,11 @@ def test_every_tabular_format_leaves_a_counter_out(read, tmp_path, ending):
         ("Time (s)", np.arange(300) * 0.002, True),
         ("time", GAPS / 7, True),
         ("time", np.sort(XY[:, 0]) + 50, False),
+        ("step", np.arange(300) % 100, True),
+        ("t", np.arange(300) % 50 / 10, True),
+        ("row", np.where(np.arange(300) == 7, np.nan, np.arange(300)), True),
+        ("timestamp", 1.7e9 + 10 * np.arange(300) - 15 * (np.arange(300) % 17 == 3), True),
+        ("number", RANDOM.permutation(300), False),
         ("salary", 1000 * GAPS, False),
         ("reaction_time", GAPS / 7, False),
         ("age", np.sort(RANDOM.integers(18, 90, 300)), False),
@@ -75,6 +80,26 @@ def test_counters_are_told_from_measurements(read, tmp_path, name, values, count
     found = read(save(table(name, values), tmp_path / "a.parquet"))
     assert found.columns == [name, "x", "y"][counts:]
     assert (f"column {name} only counts" in found.notes) == counts
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "is_date"),
+    [
+        ("OrderDate", 45_000, True),
+        ("date", 20240101, True),
+        ("date", 1850, False),
+        ("pay", 45_000, False),
+    ],
+)
+def test_dates_that_were_saved_as_numbers_are_left_out(read, tmp_path, name, first, is_date):
+    found = read(save(table(name, first + np.arange(300) * 11 % 28), tmp_path / "a.csv"))
+    assert found.columns == [name, "x", "y"][is_date:] and found.ids is None
+    assert ("holds dates" in found.notes) == is_date
+
+
+def test_a_grid_keeps_its_row_numbers(read, tmp_path):
+    frame = table("row", np.arange(300) % 100).assign(col=np.arange(300) // 100)
+    assert read(save(frame, tmp_path / "a.csv")).columns == ["row", "x", "y", "col"]
 
 
 def test_a_table_without_a_header_or_anything_else(read, tmp_path):
