@@ -42,6 +42,47 @@ def test_a_label_may_start_like_a_comment(read, write, mark, labels, header):
     assert found.rows.tolist() == [[number + 0.5, 7] for number in range(len(labels))]
 
 
+@pytest.mark.parametrize("mark", " ,\t")
+@pytest.mark.parametrize("first", [3, 1200])
+@pytest.mark.parametrize("quotes", [('"', '"'), ('"Up', '5"'), ('"a', '"b')])
+def test_two_stray_quotes_swallow_no_rows(read, write, mark, first, quotes):
+    labels = [f"a{number}" for number in range(first + 40)]
+    labels[first], labels[first + 5] = quotes
+    lines = "".join(f"{label} {number}.5 7\n" for number, label in enumerate(labels))
+    found = read(write("a.txt", ("id x y\n" + lines).replace(" ", mark)))
+    assert found.ids == labels and found.rows[:, 0].tolist() == [
+        n + 0.5 for n in range(len(labels))
+    ]
+
+
+def test_a_cell_with_line_breaks_and_separators_is_still_one(read, write):
+    assert read(write("a.csv", 'x,id,y\n1,"a, b\nc, d",2\n3,e,4\n')).ids == ["a, b\nc, d", "e"]
+    assert len(read(write("a.csv", 'x,text\n1,"Fine\n1,000 thanks"\n3,e\n')).rows) == 2
+
+
+@pytest.mark.parametrize("marker", ["-", "n.d.", "<0.1"])
+def test_a_first_row_without_values_is_not_taken_for_units(read, refusal, write, marker):
+    path = write("a.csv", f"id,x,y\nAnn,{marker},{marker}\nBo,1,2\nCy,3,4\nDi,5,6\n")
+    assert "line 2" in refusal(path) and len(read(path, na_values=marker).rows) == 4
+
+
+@pytest.mark.parametrize("negative", ["({})", "{}-"])
+@pytest.mark.parametrize("numbered", ["", "(1);(2)\n"])
+def test_negative_numbers_as_accounts_write_them(read, write, negative, numbered):
+    rows = [[-1.5, -2.25], [-3.5, 4.0], [-5.0, -6.5], [7.5, -8.0], [-9.5, -1.0]]
+    lines = [";".join(negative.format(-x) if x < 0 else str(x) for x in row) for row in rows]
+    assert (
+        read(write("a.csv", "\n".join([f"x;y\n{numbered}" + lines[0], *lines[1:]]))).rows.tolist()
+        == rows
+    )
+    assert read(write("a.csv", "x;year\n1.5;(1999)\n2.5;(2004)\n")).columns == ["x"]
+
+
+def test_the_settings_of_a_plot_are_no_header(read, write):
+    found = read(write("a.xvg", '# made\n@ title "RMSD"\n@TYPE xy\n0.5 1.5 3\n0.2 2.5 4\n'))
+    assert found.columns is None and len(found.rows) == 2
+
+
 def test_a_row_of_numbers_that_is_commented_out_is_counted(read, write):
     found = read(write("a.txt", "id x\n1 1.5\n#2 2.5\n3 3.5\n"))
     assert found.ids == [1, 3] and "skipped 1 empty or comment line," in found.notes

@@ -11,6 +11,8 @@ from functools import cache
 _MISSING = ("", "NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "-NaN", "NULL", "None", "\\N")
 _SPACES = " '\u00a0\u202f\u2009\u2019"  # between thousands
 SYMBOLS = "[$€£¥%]"
+# A negative number as accounts show it, such as (5.80) or 5.80-, and its plain spelling.
+ACCOUNTED, UNACCOUNTED = r"^\(([^()]*[0-9][^()]*)\)$|^([^-]*[0-9])-$", r"-\1\2"
 
 
 def missing_spellings(extra: tuple[str, ...]) -> list[str]:

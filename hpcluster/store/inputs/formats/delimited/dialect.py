@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 from hpcluster.core.extras import require
+from hpcluster.store.inputs.formats.delimited.cells import is_number, missing_spellings
 
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 COMMENT_MARKS = ("#", "%", "```")
@@ -37,17 +38,40 @@ class LineError(Exception):
         self.line, self.cause = line, cause
 
 
-def records_of(lines: Iterable[str], delimiter: str, quoted: bool = True) -> Iterator[Record]:
+def records_of(lines: list[str], delimiter: str, quoted: bool = True) -> Iterator[Record]:
     """The records that are not blank. Their cells are not stripped."""
     if delimiter == WHITESPACE:
-        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+        lines = [line.replace("\t", " ").strip(" \n") + "\n" for line in lines]
     quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     line = 0
     for cells in reader:
-        if any(map(str.strip, cells)):
-            yield Record(line, reader.line_num, cells)
-        line = reader.line_num
+        end = reader.line_num
+        if end - line > 1 and (rows := _swallowed_rows(lines[line:end], cells, delimiter)):
+            yield from (Record(line + row.line, line + row.end, row.cells) for row in rows)
+        elif any(map(str.strip, cells)):
+            yield Record(line, end, cells)
+        line = end
+
+
+def _swallowed_rows(lines: list[str], cells: list[str], delimiter: str) -> list[Record]:
+    """The lines of one record, if each is a whole row with numbers where that record has them.
+
+    Many programs write text without escaping it, and two stray quotes then look like one cell.
+    """
+    counts = {column: n for column, cell in enumerate(cells) if (n := _n_numbers(cell))}
+    if sum(counts.values()) < 2:  # a line of prose may well begin with one number
+        return []
+    rows, missing = list(records_of(lines, delimiter, quoted=False)), missing_spellings(())
+    if len(rows) < 2 or any(len(row.cells) != len(cells) for row in rows):
+        return []
+    values = (row.cells[column] for row in rows for column in counts)
+    return rows if all(_n_numbers(cell) or cell.strip() in missing for cell in values) else []
+
+
+def _n_numbers(cell: str) -> int:
+    cell = cell.strip()
+    return len(re.split(r"[,\s]+", cell)) if _VECTOR.fullmatch(cell) else int(is_number(cell))
 
 
 def is_marked(record: Record, delimiter: str) -> bool:

@@ -22,6 +22,8 @@ from hpcluster.store.inputs.formats.delimited.dialect import (
 
 _NAMES_FOLLOW = re.compile(r"[#%]+!?\s*(?:FIELDS|(?i:fields|columns|variables)\s*[:=])\s*")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
+_NO_VALUE = re.compile(r"[<>≤≥].*|[-\u2013.*]+|n\.?[ad]\.?|bdl|missing|unknown", re.IGNORECASE)
+_PLOT_MARKS = ("@", "@TYPE")  # that begin the settings in GROMACS's .xvg files
 _MIN_AXIS_LENGTH = 5
 _RARE = 0.1
 
@@ -138,6 +140,8 @@ class Top:
     def _is_header(self, record: Record) -> bool:
         if self._delimiter == WHITESPACE and len(record.cells) > self._width > 1:
             return False
+        if self._delimiter == WHITESPACE and record.cells[0] in _PLOT_MARKS:
+            return False
         found = self._in_numeric(record)
         names = [cell for cell in found if cell and not is_number(cell) and cell != "?"]
         if not set(names) - self._missing:
@@ -151,6 +155,9 @@ class Top:
 
     def _holds_units(self, record: Record) -> bool:
         filled = [cell for cell in self._in_numeric(record) if cell and cell not in self._missing]
+        labels = (cell for c, cell in enumerate(record.cells) if c not in self._numeric)
+        if all(map(_NO_VALUE.fullmatch, filled)) and re.search(r"\w", "".join(labels)):
+            return False
         return len(filled) > 1 and not any(is_number(cell) or cell[0] in "?#" for cell in filled)
 
     def _has_numbers_for_names(self, first: int) -> bool:

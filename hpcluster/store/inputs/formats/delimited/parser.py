@@ -174,6 +174,7 @@ class Parser:
             with suppress(pa.ArrowInvalid):
                 texts[:16].cast(pa.float64())  # a failing cast is slow, as it goes on to the end
                 return numbers_of(texts.cast(pa.float64()), _FLOAT)
+        texts = pc.replace_substring_regex(texts, cells.ACCOUNTED, cells.UNACCOUNTED)
         sound = pc.match_substring_regex(texts, style.pattern)
         if sound.false_count:
             return sound.to_pylist().index(False)

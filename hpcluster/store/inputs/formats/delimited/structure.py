@@ -106,6 +106,7 @@ def find_structure(path: Path, options: InputOptions) -> Structure | None:
         records.pop()  # it may be cut inside quotes
     missing = set(cells.missing_spellings(options.na_values))
     vectors = _hide_vectors(records, missing | {"[]", "{}"})
+    _sign_negatives(records)
     sample = Top(str(path), records, delimiter, missing)
     if not sample.rows:
         return None
@@ -157,6 +158,28 @@ def _hide_vectors(records: list[Record], missing: set[str]) -> dict[int, int]:
                 if "".join(record.cells[column : column + 1]).startswith(("[", "{")):
                     record.cells[column] = "0.5"
     return lengths
+
+
+def _sign_negatives(records: list[Record]) -> None:
+    """Write (5.8) and 5.8- as -5.8, in the columns that hold plain numbers too."""
+    accounted = re.compile(cells.ACCOUNTED)
+    records = [it for it in records if not _numbers_the_columns(it.cells)]
+    marked = {c for r in records for c, it in enumerate(r.cells) if it.endswith((")", "-"))}
+    for column in marked:
+        rows = [record.cells for record in records if column < len(record.cells)]
+        if any(cells.is_number(row[column]) for row in rows):
+            for row in rows:
+                if cells.is_number(signed := accounted.sub(cells.UNACCOUNTED, row[column])):
+                    row[column] = signed
+
+
+def _numbers_the_columns(row: list[str]) -> bool:
+    """As (1), (2), (3) does in a printed table's head."""
+    return (
+        len(row) > 1
+        and counts_up([cell[1:-1] for cell in row[len(row) > 2 :]])
+        and row[-1][0] == "("
+    )
 
 
 def _first_lines(path: Path, encoding: str, options: InputOptions) -> tuple[list[str], bool]:
