@@ -104,7 +104,7 @@ def test_threads_and_the_processors_bytes_change_no_bit(monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_resumed_run_ends_the_same(metric, tmp_path):
     given = fit_kmeans, smooth_rows(3000), tmp_path / "saved"
-    assert reference.check_resuming(*given, n_clusters=450, metric=metric) > 9
+    assert reference.check_resuming(*given, n_clusters=450, metric=metric) > 6
 
 
 def test_ranks_splits_and_budgets_change_no_bit(cli, mpirun, tmp_path):

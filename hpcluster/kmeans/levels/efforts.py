@@ -9,7 +9,6 @@ from hpcluster.core.registry import Registry
 
 class Effort(NamedTuple):
     name: str
-    growth: float  # of the number of clusters, from one level to the next
     rows_per_cluster: int  # that take part while the clusters grow
     growing_probes: int  # neighbourhoods that a row meets at first, in a round of growth
     probes: int  # and in a round of refinement
@@ -20,6 +19,6 @@ class Effort(NamedTuple):
 
 EFFORTS = Registry(
     "effort",
-    Effort("quick", 2.0, 16, 5, 8, 2, 0.04, 2e-3),
-    Effort("normal", 1.7, 32, 6, 12, 4, 0.004, 2e-5),
+    Effort("quick", 16, 5, 8, 2, 0.04, 2e-3),
+    Effort("normal", 32, 6, 12, 4, 0.004, 2e-5),
 )

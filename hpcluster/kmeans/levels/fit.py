@@ -7,6 +7,7 @@ else, so they are what a checkpoint keeps.
 
 from __future__ import annotations
 
+import bisect
 import math
 import time
 from collections.abc import Callable
@@ -21,16 +22,18 @@ from hpcluster.kmeans.levels.coding import choose_grid
 from hpcluster.kmeans.levels.efforts import Effort
 from hpcluster.kmeans.levels.halving import Halvings
 from hpcluster.kmeans.levels.partition import CLUSTER, Partition
+from hpcluster.kmeans.levels.trades import Trades
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
+_CUT_GROWTH = 1.5  # of the number of clusters, in one step of cutting
+_LEVEL_GROWTH = _CUT_GROWTH**3  # and from one level to the next, where rows move
 _LEAST_ROWS = 1024  # that take part
 _REFINING_ROWS = 256  # for each cluster; further rows join once these gain no more
 _BEST_PROBES = 3
 _LEAST_SIGNAL = 50  # the mean cost over the rounding's, below which the grid is too coarse
-_TRIED_SHARE = 0.5  # of the clusters, the costliest, whose cuts may take the place of others
 _FIRST_GAIN = 0.02  # of the first round of refinement, on real rows, unless trades promise more
-_TRADES_AHEAD = 8  # trades that still gain lead to further ones, so their gain counts this often
+_KEPT_PROMISE = 1 / 8  # of its trades, which a round must save if the next ones are to be trusted
 _CHEAP_CLUSTERS = 4000
 _MOST_ROUNDS = 40
 
@@ -50,6 +53,7 @@ class Progress:
     share: float = 0.0  # of the rows, which take part
     mean_cost: float = math.inf
     gain: float = 1.0  # the share of it that the next round may save, to judge by the last
+    trusts_trades: bool = True
     is_coarse: bool = False
     has_converged: bool = False
     exhaustive: bool = (
@@ -84,8 +88,10 @@ class Levels:
         self._least_gain = effort.least_round_gain * math.sqrt(max(1, k / _CHEAP_CLUSTERS))
         self._sizes = [k]
         while self._sizes[0] > 2:
-            self._sizes.insert(0, math.ceil(self._sizes[0] / effort.growth))
+            self._sizes.insert(0, math.ceil(self._sizes[0] / _LEVEL_GROWTH))
         self._now = Progress()
+        # Neighbourhoods change little once there are k clusters, so probes serve for two rounds.
+        self._keeps_probes = False
 
     def run(
         self, most_rounds: float, on_round: Callable[[int, int, float, float], None]
@@ -93,16 +99,17 @@ class Levels:
         """`on_round` hears of each round of refinement as a listener does of an iteration."""
         self._begin()
         now, self._on_round = self._now, on_round
+        most_rounds = min(most_rounds, _MOST_ROUNDS)
         try:
             while now.n_clusters < self._k and self._grow(counts=most_rounds > 0):
                 self._keep()
-            while self._refining_pays() and len(now.changed) < min(most_rounds, _MOST_ROUNDS):
-                self._refine()
+            while (trades := self._next_trades()) and len(now.changed) < most_rounds:
+                self._refine(trades)
                 self._keep()
         finally:
             self._partition.close()
-        self._now.has_converged = not self._refining_pays()
-        return self._now
+        now.has_converged = trades is None
+        return now
 
     def _begin(self) -> None:
         shard, saved = self._shard, self._monitor.recall(self._name)
@@ -131,7 +138,7 @@ class Levels:
     def _admit(self, n_rows: float) -> None:
         share = min(1.0, max(n_rows, _LEAST_ROWS) / self._shard.survey.n_weighted)
         if share > self._now.share:
-            self._now.share = 1.0 if share > 0.75 else share
+            self._now.share, self._keeps_probes = 1.0 if share > 0.75 else share, False
             self._partition.choose(self._now.share, stream_key(self._key, "rows"))
 
     def _grow(self, counts: bool) -> bool:
@@ -140,43 +147,61 @@ class Levels:
         The one that reaches k `counts` as the first round of refinement.
         """
         now, sizes = self._now, self._sizes
-        wanted, had_all = sizes[min(now.level, len(sizes) - 1)], now.share == 1
-        halvings = Halvings(self._partition, now.costs > 0, self._round_key("halving"))
-        best = np.argsort(-halvings.gains, kind="stable")[: wanted - now.n_clusters]
-        best = best[halvings.gains[best] > 0]
-        if had_all and not len(best) and now.level >= len(sizes):
+        wanted, had_all = sizes[bisect.bisect(sizes, now.n_clusters)], now.share == 1
+        start = self._start_of_round() if wanted == self._k and counts else None
+        n_cut = self._cut_until(wanted)
+        if had_all and not n_cut and now.level >= len(sizes):
             return False
-        siblings = np.full(now.n_clusters, -1)
-        siblings[best] = now.n_clusters + np.arange(len(best))
-        start = self._start_of_round() if now.n_clusters + len(best) == self._k and counts else None
-        n_cut = halvings.cut(siblings, np.zeros(now.n_clusters, bool))
-        now.n_clusters, now.level = now.n_clusters + len(best), now.level + 1
+        now.level = max(now.level + 1, bisect.bisect(sizes, now.n_clusters))
         if now.level < len(sizes):
             self._admit(self._effort.rows_per_cluster * sizes[now.level])
         else:
             self._admit(_REFINING_ROWS * self._k if now.n_clusters == self._k else math.inf)
         _, n_moved = self._move_rows(self._effort.growing_probes, 1)
-        if start:
+        if start and now.n_clusters == self._k:
             self._record(start, n_cut + n_moved)
-        now.gain = max(_FIRST_GAIN, _likely_gain(now.costs, now.losses))
+        now.gain = _FIRST_GAIN
         self._monitor.listener.advance("growing the clusters", now.n_clusters, self._k)
         return True
 
-    def _refining_pays(self) -> bool:
-        return self._now.share < 1 or self._now.gain > self._least_gain
+    def _cut_until(self, wanted: int) -> int:
+        """Make the best cuts, in steps, so that a costly cluster can be cut more than once.
 
-    def _refine(self) -> None:
+        Returns how many rows moved.
+        """
+        now, tried, n_moved = self._now, self._now.costs > 0, 0
+        while (count := now.n_clusters) < wanted:
+            halvings = Halvings(self._partition, tried, self._round_key("halving", count))
+            most = min(wanted, math.ceil(_CUT_GROWTH * count)) - count
+            best = np.argsort(-halvings.gains, kind="stable")[:most]
+            if not len(best := best[halvings.gains[best] > 0]):
+                break
+            siblings = np.full(count, -1)
+            siblings[best] = count + np.arange(len(best))
+            n_moved += halvings.cut(siblings, np.zeros(count, bool))
+            now.n_clusters, tried = count + len(best), np.append(tried, tried[best])
+        return n_moved
+
+    def _next_trades(self) -> Trades | None:
+        """Those of the next round of refinement, or None if it would not pay."""
+        now = self._now
+        losses = now.losses if now.n_clusters == self._k else np.full(now.n_clusters, np.inf)
+        trades = Trades(self._partition, now.costs, losses, now.rivals, self._round_key("halving"))
+        if now.trusts_trades:
+            now.gain = max(now.gain, trades.outlook)
+        return trades if now.share < 1 or now.gain > self._least_gain else None
+
+    def _refine(self, trades: Trades) -> None:
         now, effort = self._now, self._effort
         share, before, start = now.share, now.mean_cost, self._start_of_round()
-        n_traded, promised = self._trade() if now.n_clusters == self._k else (0, 0.0)
+        n_traded = trades.make()
         if now.gain <= self._least_gain:
             self._admit(math.inf)
         first, n_moved = self._move_rows(effort.probes, effort.n_passes)
         # New rows cost more than those that the centres were fitted to.
         before = before if now.share == share else first
         now.gain = 1 - now.mean_cost / before if before else 0.0
-        if promised < _TRADES_AHEAD * now.gain:  # they have kept some of their promise
-            now.gain = max(now.gain, _TRADES_AHEAD * promised)
+        now.trusts_trades = now.gain >= _KEPT_PROMISE * trades.promise
         self._record(start, n_traded + n_moved)
 
     def _start_of_round(self) -> tuple[float, Clusters, np.ndarray]:
@@ -189,35 +214,12 @@ class Levels:
         now.changed, now.shifts = np.append(now.changed, n_moved), np.append(now.shifts, shift)
         self._on_round(len(now.changed), n_moved, shift, time.perf_counter() - began)
 
-    def _trade(self) -> tuple[int, float]:
-        """Empty the clusters that are missed least, for cuts that gain more.
-
-        Returns how many rows moved, and the share of the cost that this should save.
-        """
-        now, k = self._now, self._k
-        least = max(np.sort(now.costs)[int((1 - _TRIED_SHARE) * k)], now.losses.min())
-        halvings = Halvings(self._partition, now.costs >= least, self._round_key("halving"))
-        gains, cuts = halvings.gains, iter(np.argsort(-halvings.gains, kind="stable").tolist())
-        siblings, (emptied, needed) = np.full(k, -1), np.zeros((2, k), bool)
-        for cluster in np.argsort(now.losses, kind="stable").tolist():
-            # Two centres that share their rows are each missed little, but one must stay.
-            rival = now.rivals[cluster]
-            if needed[cluster] or (emptied[rival] and now.costs[cluster] > 0):
-                continue
-            cut = next((it for it in cuts if not emptied[it] and it != cluster), None)
-            if cut is None or gains[cut] <= max(now.losses[cluster], 0):
-                break
-            emptied[cluster] = needed[rival] = needed[cut] = True
-            siblings[cut] = cluster
-        promised = math.fsum(gains[siblings >= 0]) - math.fsum(now.losses[emptied])
-        return halvings.cut(siblings, emptied), promised / (math.fsum(now.costs) or 1)
-
     def _move_rows(self, n_probes: int, n_passes: int) -> tuple[float, int]:
         """The mean cost once every row has a cluster, and how many moves there were."""
         now, partition = self._now, self._partition
-        now.exhaustive = partition.probe(
-            now.n_clusters, now.slots, n_probes, now.exhaustive, self._round_key("probing")
-        )
+        given = now.n_clusters, now.slots, n_probes, now.exhaustive, self._round_key("probing")
+        now.exhaustive = partition.probe(*given, self._keeps_probes)
+        self._keeps_probes = now.n_clusters == self._k and not self._keeps_probes
         passes = [partition.improve(n_probes, _BEST_PROBES, self._round_key("pass", 0))]
         for turn in range(n_passes):
             passes.append(partition.improve(_BEST_PROBES, 1, self._round_key("pass", turn + 1)))
@@ -230,6 +232,7 @@ class Levels:
             partition.close()
             now.bits, now.costs = 16, now.costs + 1e-300  # rows that were equal may now differ
             now.losses = np.full(now.n_clusters, np.inf)  # they were in the old grid's units
+            self._keeps_probes = False
             self._round_rows()
         return passes[1].cost * per_cost, sum(it.n_moved for it in passes)
 
@@ -237,22 +240,14 @@ class Levels:
         return stream_key(self._key, "round", self._now.n_rounds, *purpose)
 
     def _keep(self) -> None:
-        if not self._monitor.journal.remembers:
+        if self._keeps_probes or not self._monitor.journal.remembers:  # a checkpoint has no probes
             return
         shard = self._shard
         mine = np.concatenate([np.empty(0, np.int32), *shard.map(_labels_of)])
         # Only rank 0 writes checkpoints.
-        parts = shard.group.exchange([mine, *[mine[:0]] * (shard.group.size - 1)])
+        (labels,) = shard.group.exchange_rows(len(mine) * (np.arange(shard.group.size) == 0), mine)
         state: State = {it.name: getattr(self._now, it.name) for it in fields(Progress)}
-        self._monitor.keep(self._name, state | {"labels": np.concatenate(parts)})
-
-
-def _likely_gain(costs: np.ndarray, losses: np.ndarray) -> float:
-    """The share of the cost that trades may save. A cluster that costs many times as much as most
-    do is likely to be several, and a cut then saves about half of the excess.
-    """
-    excess = np.sort(costs)[::-1] - 4 * np.median(costs)
-    return math.fsum(np.maximum(excess / 2 - np.sort(losses), 0)) / (math.fsum(costs) or 1)
+        self._monitor.keep(self._name, state | {"labels": labels})
 
 
 def _labels_of(block: Block) -> np.ndarray:

@@ -101,12 +101,15 @@ class Partition:
     def forget_neighbourhoods(self) -> None:
         self.neighbourhoods = None
 
-    def probe(self, k: int, earlier: np.ndarray, n_probes: int, exhaustive: bool, key: int) -> bool:
+    def probe(
+        self, k: int, earlier: np.ndarray, n_probes: int, exhaustive: bool, key: int, keeps: bool
+    ) -> bool:
         """Group the first k centres anew, and find the groups that each row is to meet.
 
-        Those are the groups with the nearest means. Where centres lie every which way, a mean says
-        little about them. An audit of a few rows finds that out, and the costliest rows then search
-        all the centres for their groups. Returns whether that is to be done without an audit.
+        Those are the groups with the nearest means, unless a row `keeps` the ones that it has.
+        Where centres lie every which way, a mean says little about them. An audit of a few rows
+        finds that out, and the costliest rows then search all the centres for their groups. Returns
+        whether that is to be done without an audit.
         """
         given = self.shard, self.grid, self.clusters, k, earlier, key, self._spherical
         self.forget_neighbourhoods()  # room for the new ones
@@ -119,7 +122,8 @@ class Partition:
                 )
             )
             return exhaustive
-        self.shard.map(lambda block: self._rank(block, self._chosen(block), groups.rank_by_means))
+        if not keeps:
+            self.shard.map(lambda it: self._rank(it, self._chosen(it), groups.rank_by_means))
         missed, bar = self._audit(n_probes, key, _MOST_MET / k)
 
         def search_fully(block: Block) -> None:

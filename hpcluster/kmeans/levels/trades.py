@@ -1,0 +1,58 @@
+"""Emptying the clusters that are missed least, for cuts of others that gain more."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hpcluster.kmeans.levels.halving import Halvings
+from hpcluster.kmeans.levels.partition import Partition
+
+_TRIED_SHARE = 0.5  # of the clusters, the costliest, whose cuts may take the place of others
+# A trade that gains this many times as much as the usual cut parts clusters that lie apart. Those
+# come to light a few at a time, so its gain counts several times.
+_STRIKING, _TRADES_AHEAD = 2.0, 8
+
+
+class Trades:
+    """A plan, from `Partition.tallies`. Replicated, and collective throughout.
+
+    Its `promise` is the share of the cost that it should save, and its `outlook` adds what the
+    trades that it leads to may save.
+    """
+
+    def __init__(
+        self,
+        partition: Partition,
+        costs: np.ndarray,
+        losses: np.ndarray,
+        rivals: np.ndarray,
+        key: int,
+    ) -> None:
+        k = len(costs)
+        least = max(np.sort(costs)[int((1 - _TRIED_SHARE) * k)], losses.min())
+        self._halvings = Halvings(partition, costs >= least, key)
+        gains = self._halvings.gains
+        cuts = iter(np.argsort(-gains, kind="stable").tolist())
+        siblings, (emptied, needed) = np.full(k, -1), np.zeros((2, k), bool)
+        for cluster in np.argsort(losses, kind="stable").tolist():
+            # Two centres that share their rows are each missed little, but one must stay.
+            rival = rivals[cluster]
+            if needed[cluster] or (emptied[rival] and costs[cluster] > 0):
+                continue
+            cut = next((it for it in cuts if not emptied[it] and it != cluster), None)
+            if cut is None or gains[cut] <= max(losses[cluster], 0):
+                break
+            emptied[cluster] = needed[rival] = needed[cut] = True
+            siblings[cut] = cluster
+        self._siblings, self._emptied = siblings, emptied
+        net, total = gains[siblings >= 0] - losses[siblings[siblings >= 0]], math.fsum(costs) or 1
+        usual = np.sort(gains)[int((1 - _TRIED_SHARE / 2) * k)]
+        self.promise = math.fsum(net) / total
+        ahead = (_TRADES_AHEAD - 1) * math.fsum(net[net > _STRIKING * usual])
+        self.outlook = self.promise + ahead / total
+
+    def make(self) -> int:
+        """Returns how many rows moved."""
+        return self._halvings.cut(self._siblings, self._emptied)
