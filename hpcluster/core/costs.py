@@ -44,6 +44,9 @@ class SketchCycles(NamedTuple):
     per_center: float = 0.15  # comparing a product with its bound
     meet: float = 12  # a centre in all columns
     meet_per_column: float = 1 / 14
+    # Meeting takes this many times as long once the centres, in 16 bits, outgrow a core's cache.
+    uncached: float = 3.5
+    cached_values: float = 2**20
     row: float = 250
     row_per_column: float = 0.45  # fetching it
     # The share of a full pass that the rival search, by bounds, still has to do: where clusters lie

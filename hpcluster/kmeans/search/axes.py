@@ -55,7 +55,8 @@ class AxesSearch:
         self._trial: Trial | None = None
         self._sketcher: Sketcher | None = None
         self._targets: Targets | None = None
-        self._sketches = Sketches(self._packed(self._sample()), self.shard.n_features * 2 // 3)
+        n_rows, d = sum(block.n_rows for block in self.shard.blocks), self.shard.n_features
+        self._sketches = Sketches(self._packed(self._sample()), d * 2 // 3, n_rows)
 
     def aim(self, centers: np.ndarray) -> None:
         self._other.aim(centers)

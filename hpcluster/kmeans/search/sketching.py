@@ -20,7 +20,9 @@ from hpcluster.preparation.axes import principal_axes
 
 _CYCLES = SketchCycles()
 _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
-_TRIAL_ROWS, _TRIAL_CENTERS = 64, 2048
+_TRIAL_CENTERS = 2048
+# A few rows pass most of the centres that pass at all, so a long search is worth a longer trial.
+_TRIAL_ROWS, _MOST_TRIAL_ROWS, _PAIRS_PER_TRIAL_ROW = 64, 256, 1 << 23
 _NOT_MUCH = 1.6
 _UNCLIPPED = 0.9995  # the share of 8-bit coordinates that fit their box
 _AXIS_LENGTH = 32000  # in 16 bits
@@ -42,6 +44,7 @@ class Trial(NamedTuple):
         making += _CYCLES.per_word * self.width * d / 2 if self.projected else 0
         testing = k * (_CYCLES.per_center + _CYCLES.per_word * self.width / PER_WORD[self.word])
         meeting = self.n_passing * (_CYCLES.meet + _CYCLES.meet_per_column * d)
+        meeting *= _CYCLES.uncached if k * d > _CYCLES.cached_values else 1
         return making / n_passes + _CYCLES.row + _CYCLES.row_per_column * d + testing + meeting
 
 
@@ -49,9 +52,10 @@ BEST_CASE = Trial(PAIRS, _WIDTHS[0], True, 3.0)
 
 
 class Sketches:
-    """The sketches that suit a sample of rows, which are packed in 16 bits."""
+    """The sketches that suit a sample, packed in 16 bits, of a search's `n_rows` rows."""
 
-    def __init__(self, packed: np.ndarray, most_width: int) -> None:
+    def __init__(self, packed: np.ndarray, most_width: int, n_rows: int) -> None:
+        self._n_rows = n_rows
         self._rows = coordinates_of(packed).astype(np.float32)
         self._widths = [width for width in _WIDTHS if width <= most_width]
 
@@ -69,9 +73,12 @@ class Sketches:
         return float(np.mean(squares <= _NOT_MUCH**2 * squares.min(axis=1, keepdims=True)))
 
     def _squares_to(self, centers: np.ndarray) -> tuple[slice, np.ndarray]:
-        picked = slice(None, None, -(-len(self._rows) // _TRIAL_ROWS))
-        rows = self._rows[picked]
-        return picked, _squares(rows)[:, None] + _squares(centers) - 2 * (rows @ centers.T)
+        count = min(self._n_rows * len(centers) // _PAIRS_PER_TRIAL_ROW, _MOST_TRIAL_ROWS)
+        picked = slice(None, None, -(-len(self._rows) // max(count, _TRIAL_ROWS)))
+        squares = (-2 * self._rows[picked]) @ centers.T
+        squares += _squares(centers)
+        squares += _squares(self._rows[picked])[:, None]
+        return picked, squares
 
     def trials(self, centers: np.ndarray) -> Iterator[Trial]:
         """`centers` are float32, in the units of the packed rows."""
