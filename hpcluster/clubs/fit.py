@@ -22,6 +22,7 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Monitor
 from hpcluster.core.randomness import stream_key
 from hpcluster.core.wording import plural
+from hpcluster.kernels.clubs.rows import renumber
 from hpcluster.model import Model
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import pick
@@ -152,7 +153,7 @@ def _model(
     order = np.argsort(-totals.sizes, kind="stable")[: np.count_nonzero(totals.sizes)]
     numbers = np.full(len(totals.sizes) + 1, -1, np.int32)  # the last entry serves label -1
     numbers[order] = np.arange(len(order))
-    shard.map(lambda block: np.take(numbers, block.labels, out=block.labels, mode="wrap").size)
+    shard.map(lambda block: renumber(block.labels, numbers))
     clusters = state.mixture.clusters
     state.mixture.clusters = numbers[clusters]
     state = state.dropping((clusters >= 0) & (numbers[clusters] < 0))

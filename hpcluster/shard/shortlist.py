@@ -35,6 +35,10 @@ class Shortlist:
         with self._lock:
             offer_rows(keys, rows, labels, self._starts, self._keys, self._rows)
 
+    def limits(self) -> np.ndarray:
+        """For each cluster, a key above which no row can win a place any more."""
+        return np.append(self._keys, np.inf)[self._starts[:-1]]
+
     def winners(self, group: Group) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Collective, and replicated. Labels, rows and keys, by label and then by key."""
         labels = np.repeat(np.arange(len(self._quotas), dtype=np.int32), self._quotas)

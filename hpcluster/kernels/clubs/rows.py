@@ -99,3 +99,10 @@ def digests(points: np.ndarray, factors: np.ndarray) -> np.ndarray:
             total += (word ^ (word >> 32)) * factors[axis]
         found[row] = total
     return found
+
+
+@kernel
+def renumber(labels: np.ndarray, numbers: np.ndarray) -> None:
+    """Replace each label by its number. The last number serves label -1."""
+    for row in range(len(labels)):
+        labels[row] = numbers[labels[row]]
