@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -99,12 +99,15 @@ def execute(arguments: argparse.Namespace | InputError, started: float, signals:
             if isinstance(arguments, InputError):
                 raise arguments
         require_one_command(group, arguments)
+        reminding: AbstractContextManager = nullcontext()
         if group.rank == 0 and not arguments.quiet:
             listener = Printer(sys.stderr)
+            reminding = listener.reminding()
         job = Job(arguments, group, Monitor(listener, _StopOnSignal(signals)), started, signals)
         signals.on_overdue = lambda: _end_overdue(job)
         try:
-            arguments.run(job)
+            with reminding:
+                arguments.run(job)
         finally:
             signals.allow_ending(False)
             listener.note("")

@@ -6,8 +6,8 @@ import math
 import shutil
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -15,6 +15,7 @@ from hpcluster.core.monitor import Listener
 from hpcluster.core.wording import duration, printable_lines
 
 _BAR_FORMAT = "{desc} [{bar:24}] {percentage:3.0f}%{postfix}"
+_LONGEST_SILENCE = 7.5  # seconds; more than lie between a long task's lines
 
 
 @dataclass
@@ -34,7 +35,8 @@ class Printer(Listener):
         self._lock = threading.Lock()
         self._bar_shown = False
         self._tasks: dict[str, _Task] = {}
-        self._shown = clock()
+        self._began = self._shown = self._written = clock()
+        self._latest = ""  # the task that has advanced since anything was written
         self._iterations: list[tuple[int, float]] = []
         self.max_iter: int | None = None
 
@@ -43,7 +45,7 @@ class Printer(Listener):
         self._write(text and printable_lines(text) + "\n")
 
     def advance(self, task: str, done: float, total: float) -> None:
-        now = self._clock()
+        now, self._latest = self._clock(), task
         known = self._tasks.get(task)
         if known is None or not done or done < known.done / 2:  # threads may report out of order
             known = self._tasks[task] = _Task(now, done, done)
@@ -57,6 +59,28 @@ class Printer(Listener):
             self._write(_bar(task, done, total, time_left), bar=True)
         else:
             self.note(f"{task}: {done / total:.0%}, {time_left}")
+
+    def remind(self) -> None:
+        """Break a long silence, as in work of unknown length, or in many short tasks."""
+        if (now := self._clock()) - self._written >= _LONGEST_SILENCE:
+            text = f"still working after {duration(round(now - self._began))}"
+            text += f": {self._latest}" * bool(self._latest)
+            self._write(text if self._terminal else text + "\n", bar=self._terminal)
+
+    @contextmanager
+    def reminding(self) -> Iterator[None]:
+        """A section in which a thread of its own breaks long silences."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(1.0):
+                self.remind()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     def iteration(self, number: int, n_changed: int, shift: float, seconds: float) -> None:
         if number <= 1:
@@ -82,7 +106,7 @@ class Printer(Listener):
         with self._lock, suppress(OSError):  # a closed log is no reason to lose the job
             self._stream.write(("\r\x1b[K" if self._bar_shown else "") + text)
             self._stream.flush()
-            self._bar_shown = bar
+            self._bar_shown, self._written, self._latest = bar, self._clock(), ""
 
 
 def _bar(task: str, done: float, total: float, time_left: str) -> str:
