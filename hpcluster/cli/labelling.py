@@ -111,9 +111,9 @@ def labelling_job(
             output = job.claim_output(f".{asked.command}.h5", *inputs)
             job.group.on_root(lambda: check_name_for_labels(output.path))
             scratch = resources.scratch or str(output.path.parent)
-            cache = find_budget(job.group, resources.memory).chunk_cache
+            budget = find_budget(job.group, resources.memory)
             resources = dataclasses.replace(resources, scratch=scratch)
-            options = dataclasses.replace(options, scratch=scratch, cache_bytes=cache)
+            options = dataclasses.replace(options, scratch=scratch).within(budget)
             if not asked.dry_run:
                 stack.enter_context(sole_job(output))
         source: Source

@@ -44,11 +44,11 @@ def _convert(
 ) -> tuple[dict[str, Any], list[Path]]:
     with closing(Handles(options.cache_bytes)) as handles:
         scratch = Path(options.scratch or target.parent)
-        opened, weights = open_described(paths, options, None, handles, scratch)
+        opened, weights = open_described(paths, options, None, handles, scratch, listener)
         if weights is not None and not isinstance(opened, Stream):
             opened.set_weights(weights, options.weights)
             weights = None
-        n_threads = threads_within(options.cache_bytes)
+        n_threads = threads_within(options.budget)
         stream = opened if isinstance(opened, Stream) else stream_of(opened, n_threads)
         if weights is not None:
             stream = replace(stream, batches=_weighted(stream.batches, weights))

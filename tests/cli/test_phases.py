@@ -1,11 +1,14 @@
 """Every command shows its progress, stops soon after a signal, and keeps to its budget."""
 
+import gzip
+import io
 import signal
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from reference import blobs
 
 from hpcluster.core.progress import Printer
@@ -83,6 +86,54 @@ def test_a_command_shows_progress_and_stops_with_nothing_written(
     ran = cli(*command.split())
     assert ran.returncode == 75 and "nothing was written" in ran.stderr
     assert names(tmp_path) == {"in.npy", "fit.h5"}
+
+
+def test_a_long_silence_is_broken():
+    stream, now = io.StringIO(), [0.0]
+    printer = Printer(stream, lambda: now[0])
+    for now[0] in range(17):
+        if now[0] > 10:
+            printer.advance("seeding pass", 0, 9)
+        printer.remind()
+    lines = stream.getvalue().splitlines()
+    assert lines == ["still working after 8 s", "still working after 16 s: seeding pass"]
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "line"),
+    [
+        ("a.csv.gz", "x,y\n", "1.5,2\n"),
+        ("a.jsonl.gz", "", '{"text": "cat dog"}\n'),
+        ("a.svm", "", "1 1:5 3:2\n"),
+        ("a.mtx", "%%MatrixMarket matrix coordinate real general\n9 9 100\n", "1 2 0.5\n"),
+    ],
+)
+def test_the_first_pass_over_text_knows_how_far_it_is(cli, monkeypatch, name, head, line):
+    monkeypatch.setattr("hpcluster.store.inputs.formats.documents.corpus._BATCH_ENTRIES", 300)
+    text = (head + line * 100).encode()
+    Path(name).write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+    first = {}
+
+    def advance(self, task, done, total):
+        if task != "opening files":
+            first.setdefault(task, done / total)
+
+    monkeypatch.setattr(Printer, "advance", advance)
+    assert cli("convert", name).returncode == 0
+    assert len(first) == 2 - ("csv" in name) and all(0.9 < it < 1.1 for it in first.values())
+
+
+def test_an_input_that_cannot_be_opened_within_the_budget_is_refused(cli, monkeypatch):
+    monkeypatch.setattr("hpcluster.shard.memory.needs.ALLOWANCE", 0)
+    monkeypatch.setattr("hpcluster.store.inputs.formats.documents.corpus._BATCH_ENTRIES", 300)
+    Image.new("RGB", (600, 500)).save("a.png")
+    np.save("wide.npy", np.zeros((2, 100_000), np.uint8))
+    Path("a.jsonl").write_text("".join(f'{{"text": "cat w{n}"}}\n' for n in range(5000)))
+    Path("a.mtx").write_text("%%MatrixMarket matrix array real general\n200 100\n" + "1\n" * 20_000)
+    for name in "a.png", "wide.npy", "a.jsonl", "a.mtx":
+        refused = cli("convert", name, "-o", "no.h5", "--memory", "1M")
+        assert refused.returncode == 2 and "allow more with --memory" in refused.stderr
+        assert cli("convert", name, "-o", "out.h5", "--overwrite", "--memory", "2M").returncode == 0
 
 
 def test_convert_is_broken_off(rows, cli, monkeypatch, tmp_path):

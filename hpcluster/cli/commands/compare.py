@@ -57,7 +57,7 @@ def run(job: Job) -> None:
 
     asked, group, monitor = job.arguments, job.group, job.monitor
     budget, paths = job.budget(), list(map(Path, asked.inputs))
-    options = arguments.build(InputOptions, asked, cache_bytes=budget.chunk_cache)
+    options = arguments.build(InputOptions, asked).within(budget)
     with ExitStack() as closing:
         with group.together():
             result = closing.enter_context(open_result(asked.result))

@@ -35,7 +35,7 @@ def run(job: Job) -> None:
     from hpcluster.store.outputs.names import check_name_for_hdf5
 
     inputs = job.arguments.inputs
-    options = build(InputOptions, job.arguments, cache_bytes=job.budget().chunk_cache)
+    options = build(InputOptions, job.arguments).within(job.budget())
     output = job.claim_output(".convert.h5", *inputs, options.weights)
     check_name_for_hdf5(output.path)
     facts = convert(inputs, options, output, job.monitor.listener, job.signals.interrupting)

@@ -13,10 +13,12 @@ from functools import cached_property
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import Csr, Description
 from hpcluster.store.inputs.options import InputOptions
 
 _MAX_COLUMNS = 100_000_000
+_COLUMN_BYTES = 16  # its number, and its value in one row
 _ENDS_IN_WORD_ID = re.compile(r"(?:^|[\W_\d])(?i:ids?)$|[a-z]I[Dd]s?$|[A-Z]{2}Ids?$")
 _INDEX = re.compile(r"|index|_index|unnamed: ?0|__index_level_\d+__", re.IGNORECASE)
 
@@ -116,12 +118,15 @@ def shortened(items: Sequence[str], count: int | None = None) -> str:
 
 def choose(schema: Schema, options: InputOptions, like: Description | None) -> Choice:
     """Apply the user's options, or else the training input's choice, or else the defaults."""
+    what = f"numbering the {schema.width:,} columns of {schema.origin}"
+    remedy = "renumber sparse columns, say --feature-axis 0 if an array is transposed"
+    require_room(_COLUMN_BYTES * schema.width, options.budget, what, remedy)
     weights = None if options.weights is None else schema.find_one(options.weights, "--weights")
     ids = None if options.ids is None else schema.find_one(options.ids, "--ids")
     excluded = schema.find(options.exclude, "--exclude")
     excluded += schema.named(options.mask) if options.mask else []
     taken = [column for column in (weights, ids, *excluded) if column is not None]
-    features = np.arange(schema.width)
+    features = np.arange(schema.width, dtype=np.int32)
     if schema.kinds or taken:
         features = np.delete(features, [*schema.kinds, *taken])
     if options.columns:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import csv
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpcluster.core.errors import InputError
+
+if TYPE_CHECKING:
+    from hpcluster.shard.memory.limits import Budget
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 _LISTS = ("columns", "exclude", "na_values", "feature_axis")
@@ -35,6 +39,7 @@ class InputOptions:
     dry_run: bool = False  # describe an input that needs converting, and leave it unread
     n_threads: int | None = field(default=None, compare=False)  # that a rank parses text with
     cache_bytes: int = 1 << 29  # at most this much of partly read, decompressed chunks
+    budget: int = field(default=1 << 50, compare=False)  # a rank's memory, in bytes
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -59,6 +64,9 @@ class InputOptions:
             "".encode(self.encoding or "utf-8")
         except LookupError as error:
             raise InputError(f"--encoding: {error}; try utf-8, utf-16 or cp1252") from error
+
+    def within(self, budget: Budget) -> InputOptions:
+        return replace(self, cache_bytes=budget.chunk_cache, budget=budget.n_bytes)
 
     def na_numbers(self) -> list[float]:
         """The markers of missing values that are numbers, such as -200."""

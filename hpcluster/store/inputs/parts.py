@@ -20,7 +20,8 @@ def open_parts(
     """The files' rows, end to end. Later files must have the columns of the first."""
     parts: list[Opened] = []
     names = []
-    for path in files:
+    for done, path in enumerate(files):
+        request.listener.advance("opening files", done, len(files))
         part = open_one(path, request)
         if part is not None and part.n_samples != 0:
             parts.append(part)

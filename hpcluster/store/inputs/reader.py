@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from hpcluster.core.monitor import Listener
 from hpcluster.source import Description
 from hpcluster.store.inputs.converted.stream import Stream
 from hpcluster.store.inputs.direct.handles import Handles
@@ -29,6 +30,7 @@ class Request:
     like: Description | None  # the training input, or the first part, whose columns are wanted
     handles: Handles
     scratch: Path
+    listener: Listener = field(default_factory=Listener)  # for a pass that opening itself makes
 
 
 @dataclass(frozen=True)

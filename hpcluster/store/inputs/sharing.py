@@ -67,7 +67,7 @@ def shared_source(
                 if options.scratch and not scratch.is_dir():
                     raise InputError(f"--scratch {options.scratch} is not a folder")
                 with interruptible():
-                    opened, weights = open_described(paths, options, like, own, scratch)
+                    opened, weights = open_described(paths, options, like, own, scratch, listener)
         if isinstance(opened, Stream) and options.dry_run and not opened.sparse:
             opened, weights = _Unconverted(opened, bool(options.weights)), None
         stream = opened if isinstance(opened, Stream) else None
@@ -111,6 +111,7 @@ def open_described(
     like: Description | None,
     handles: Handles,
     scratch: Path,
+    listener: Listener | None = None,
 ) -> tuple[Opened, Column | None]:
     """The input with its fingerprint, and its weights where they lie in a file of their own."""
     if not paths:
@@ -129,7 +130,8 @@ def open_described(
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
         weights = _weights_file(options.weights, handles)
         inside = replace(options, weights=None) if weights else options
-        opened = open_files(files, Request(name, inside, like, handles, scratch))
+        request = Request(name, inside, like, handles, scratch, listener or Listener())
+        opened = open_files(files, request)
         about = opened.about
         about.recipe |= {n: list(getattr(options, n)) for n in _INHERITED if getattr(options, n)}
         files = [path for path in files if not path.is_dir()]  # a store lists its own files

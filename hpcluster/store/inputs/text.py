@@ -15,6 +15,7 @@ from hpcluster.core.extras import require
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _ENCODING_SAMPLE_BYTES = 1 << 17
+_EXPANSION_SAMPLE_BYTES = 1 << 22
 
 
 def ending_of(path: Path) -> str:
@@ -52,15 +53,37 @@ class _Content(io.RawIOBase):
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed."""
-    from xopen import xopen
+    with _stored(path) as stored, _content_of(stored, path) as content:
+        yield content
 
+
+def _stored(path: Path) -> IO[bytes]:
     try:
         # A file without a name is judged by its content: browsers unpack x.gz and keep the name.
-        stored = os.fdopen(os.open(path, os.O_RDONLY), "rb")
+        return os.fdopen(os.open(path, os.O_RDONLY), "rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    with stored, xopen(stored, "rb", threads=0) as file:
+
+
+@contextmanager
+def _content_of(stored: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+    from xopen import xopen
+
+    with xopen(stored, "rb", threads=0) as file:
         yield io.BufferedReader(_Content(file, path))
+
+
+def expansion_of(path: Path) -> float:
+    """About how many bytes of content a stored byte holds, judged by the file's start."""
+    if path.suffix.lower() not in COMPRESSED_SUFFIXES:
+        return 1.0
+    with _stored(path) as stored, _content_of(stored, path) as content:
+        return len(content.read(_EXPANSION_SAMPLE_BYTES)) / max(stored.tell(), 1)
+
+
+def content_bytes(files: list[Path]) -> int:
+    """An estimate, for showing progress."""
+    return int(sum(path.stat().st_size for path in files) * expansion_of(files[0]))
 
 
 def encoding_of(path: Path, given: str | None) -> str:

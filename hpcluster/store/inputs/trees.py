@@ -29,7 +29,7 @@ def tree_opener(tree: Callable[[Path, Handles], Node]) -> Callable[[Path, Reques
     def open_one(path: Path, request: Request) -> Opened | None:
         source = tree_source(_opened(tree, path, request.handles), request.options, request.like)
         if isinstance(source, SparseSource) and source.by_columns:
-            return transposed(source, request.scratch)
+            return transposed(source, request)
         return source
 
     return open_one

@@ -29,7 +29,6 @@ def text_of(matrix, **how):
     ],
 )
 def test_entries_in_small_pieces(read, write, monkeypatch, matrix, how):
-    monkeypatch.setattr("hpcluster.store.inputs.formats.matrix_market.BATCH_BYTES", 50)
     monkeypatch.setattr("hpcluster.store.inputs.converted.transpose._STEP", 16)
     text = text_of(scipy.sparse.csc_array(matrix), **how)
     expected = scipy.io.mmread(io.BytesIO(text), spmatrix=False).toarray()

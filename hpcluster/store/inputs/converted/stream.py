@@ -25,7 +25,7 @@ U = TypeVar("U")
 
 BATCH_BYTES = 1 << 23
 _MAX_THREADS = 8
-_CACHE_BYTES_PER_THREAD = 1 << 24  # the cache is a quarter of the budget
+_BYTES_PER_THREAD = 1 << 26  # a batch, and the copies that making it takes
 _ID_BYTES = 128  # of an identifier as a str and then as a bytes object
 
 
@@ -120,9 +120,9 @@ def in_threads(work: Callable[[T], U], items: Iterable[T], n_threads: int = 0) -
         wait([future for future in pending if not future.cancel()])
 
 
-def threads_within(cache_bytes: int, n_threads: int | None = None) -> int:
-    """As many as were asked for or have a core, and whose batches fit the budget of this cache."""
-    return max(1, min(n_threads or count_cores(), cache_bytes // _CACHE_BYTES_PER_THREAD))
+def threads_within(budget: int, n_threads: int | None = None) -> int:
+    """As many as were asked for or have a core, and whose batches fit the budget."""
+    return max(1, min(n_threads or count_cores(), budget // _BYTES_PER_THREAD))
 
 
 def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

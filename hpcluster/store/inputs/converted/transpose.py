@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from hpcluster.source import Csr
-from hpcluster.store.inputs.converted.stream import Spool, Stream, batch_of, in_threads
+from hpcluster.store.inputs.converted.stream import (
+    Spool,
+    Stream,
+    batch_of,
+    in_threads,
+    threads_within,
+)
 from hpcluster.store.inputs.direct.sparse import SparseSource
+from hpcluster.store.inputs.reader import Request
 
 T = TypeVar("T")
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, and their int32 rows and columns
 
 _STEP = 1 << 21  # entries in memory at a time
+_LEAST_STEP = 1 << 18
+_BUDGET_PER_ENTRY = 256  # several steps are under way, and sorting copies each
 _MAX_BANDS = 1 << 10
 
 
-def transposed(source: SparseSource, scratch: Path) -> Stream:
-    matrix = source.matrix
+def step_within(budget: int) -> int:
+    """How many entries to take at a time."""
+    return min(_STEP, max(_LEAST_STEP, budget // _BUDGET_PER_ENTRY))
+
+
+def transposed(source: SparseSource, request: Request) -> Stream:
+    matrix, step = source.matrix, step_within(request.options.budget)
     width, n_rows = matrix.shape
     starts = matrix.starts(0, width)
 
     def read(low: int) -> Entries:
-        high = min(low + _STEP, matrix.n_nonzero)
+        high = min(low + step, matrix.n_nonzero)
         columns = np.repeat(np.arange(width, dtype=np.int32), np.diff(starts.clip(low, high)))
         return *matrix.entries(low, high), columns
 
-    pieces = range(int(starts[0]), matrix.n_nonzero, _STEP)
-    bands = into_rows(read, pieces, (n_rows, width), matrix.n_nonzero, matrix.dtype, scratch)
+    pieces = range(int(starts[0]), matrix.n_nonzero, step)
+    bands = into_rows(read, pieces, (n_rows, width), matrix.n_nonzero, matrix.dtype, request)
     batches = (batch_of(source, source.finish(rows), first) for first, rows in bands)
     return Stream(
         source.about, source.n_features, source.dtype, batches, True, n_rows, files=source.files
@@ -43,14 +56,15 @@ def into_rows(
     shape: tuple[int, int],
     n_entries: int,
     dtype: np.dtype,
-    scratch: Path,
+    request: Request,
 ) -> Iterator[tuple[int, Csr]]:
     """Bands of rows, each with its first row's number. A row keeps its entries' order.
 
     The entries of each piece are dealt into bands on disk, and then one band at a time is sorted.
     """
-    (n_rows, width), spool = shape, Spool(scratch)
-    band_rows = -(-n_rows // min(_MAX_BANDS, 1 + max(n_entries, n_rows) // _STEP))
+    (n_rows, width), spool = shape, Spool(request.scratch)
+    budget, n_dealt = request.options.budget, 0
+    band_rows = -(-n_rows // min(_MAX_BANDS, 1 + max(n_entries, n_rows) // step_within(budget)))
     bands: list[list[int]] = [[] for _ in range(0, n_rows, band_rows)]
 
     def deal(piece: T) -> list[list[np.ndarray]]:
@@ -60,7 +74,9 @@ def into_rows(
         cuts = np.cumsum(np.bincount(band, minlength=len(bands)))[:-1]
         return [np.split(values[order], cuts) for values in entries]
 
-    for dealt in in_threads(deal, pieces):
+    for dealt in in_threads(deal, pieces, threads_within(budget // 2)):
+        n_dealt += sum(map(len, dealt[0]))
+        request.listener.advance("sorting entries into rows", n_dealt, n_entries)
         for spooled, share in zip(bands, zip(*dealt, strict=True), strict=True):
             if len(share[0]):
                 spooled.append(spool.add(share))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.source import Description, Place
+from hpcluster.store.inputs.columns import Choice
 from hpcluster.store.inputs.direct.arrays import RawArray
 from hpcluster.store.inputs.direct.coding import Coding, numbers_of
 from hpcluster.store.inputs.direct.fields import Field, mask_values
@@ -16,6 +18,8 @@ from hpcluster.store.inputs.direct.sources import STEP_BYTES, FileSource, Stored
 from hpcluster.store.inputs.options import InputOptions
 
 _MOST_BLANK_VALUES = 1 << 24
+
+Columns = slice | np.ndarray
 
 
 class StoredCodebook(NamedTuple):
@@ -44,13 +48,10 @@ class DenseSource(FileSource):
         huge = self.n_samples * table.schema.width > _MOST_BLANK_VALUES
         if huge and like is None and all(item.view.array.is_blank() for item in table.fields):
             raise InputError(f"{table.schema.origin} was created but never written; write it again")
-        owners, places = table.locate(self._choose(table, options, like).features)
-        self._picks = []
-        for owner in np.unique(owners):
-            mine, item = np.flatnonzero(owners == owner), table.fields[owner]
+        self._picks = list(_picks_of(table, self._choose(table, options, like)))
+        for item, _, _ in self._picks:
             if not item.numeric:
                 raise InputError(f"{self.about.name} holds {item.stored}, not real numbers")
-            self._picks.append((item, _as_slice(places[mine]), _as_slice(mine)))
         self._views = list(dict.fromkeys(item.view for item, _, _ in self._picks))
         self._markers = options.na_numbers()
         types = [item.dtype() for item, _, _ in self._picks] + [np.float32] * bool(self._markers)
@@ -125,7 +126,19 @@ def _may_hold_nan(item: Field) -> bool:
     return item.stored.kind not in "biu" or item.coding is not None or item.gapped
 
 
-def _as_slice(numbers: np.ndarray) -> slice | np.ndarray:
+def _picks_of(table: StoredTable, choice: Choice) -> Iterator[tuple[Field, Columns, Columns]]:
+    """Each field that is used, its chosen columns, and their places in a row."""
+    width = table.schema.width
+    if len(table.fields) == 1 and table.order is None and choice.keeps_all(width):
+        yield table.fields[0], slice(0, width), slice(0, width)  # with no lists of a vast width
+        return
+    owners, places = table.locate(choice.features)
+    for owner in np.unique(owners):
+        mine = np.flatnonzero(owners == owner)
+        yield table.fields[owner], _as_slice(places[mine]), _as_slice(mine)
+
+
+def _as_slice(numbers: np.ndarray) -> Columns:
     """NumPy copies a slice much faster than the same list of columns."""
     adjacent = (np.diff(numbers) == 1).all()
     return slice(int(numbers[0]), int(numbers[-1]) + 1) if adjacent else numbers

@@ -14,7 +14,7 @@ from hpcluster.core.grid import Dims, Grid
 from hpcluster.source import Csr, Description, Place, Rows, Source, stack_rows
 from hpcluster.store.inputs.columns import Choice, Schema, choose
 from hpcluster.store.inputs.direct.dimensions import describe, spread
-from hpcluster.store.inputs.direct.fields import Field
+from hpcluster.store.inputs.direct.fields import Field, RowView
 from hpcluster.store.inputs.direct.handles import Handles
 from hpcluster.store.inputs.options import InputOptions
 
@@ -138,13 +138,19 @@ def is_set(mask: np.ndarray) -> np.ndarray:
     return (mask != 0) & ~np.isnan(mask)
 
 
+def _is_plain(view: RowView) -> bool:
+    return not view.names and len(view.row_axes) == 1 and len(view.feature_axes) <= 1
+
+
 def _grid_of(table: StoredTable, features: np.ndarray) -> Grid | None:
     """The dimensions of the rows and of the chosen columns, unless this is a plain matrix."""
+    if len(table.fields) == 1 and _is_plain(table.fields[0].view):  # it may be very wide
+        return None
     owners, places = table.locate(features)
     used = owners[np.sort(np.unique(owners, return_index=True)[1])]
     fields = [table.fields[owner] for owner in used]
     view = fields[0].view
-    if not view.names and len(view.row_axes) == 1 and len(view.feature_axes) <= 1:
+    if _is_plain(view):
         return None
     grid = replace(table.grid or Grid({}), row_dims=view.row_dims)
     shapes = {(item.width, *item.view.column_dims.items()) for item in fields}

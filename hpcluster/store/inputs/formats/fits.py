@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import working_dtype
 from hpcluster.store.inputs.columns import Kind, is_identifier
 from hpcluster.store.inputs.converted.stream import stream_of
@@ -67,6 +68,9 @@ def _open(path: Path, request: Request) -> Opened | None:
         if unit.size == 0:
             return None
         in_place = type(unit) in (fits.BinTableHDU, fits.PrimaryHDU, fits.ImageHDU)
+        if not in_place:  # the stored form and the values are held at once
+            what, remedy = f"decoding {path}", "save it as a binary table or a plain image"
+            require_room(2 * unit.size, options.budget, what, remedy)
         array, origin = (
             _array(unit, path, request, in_place),
             f"{unit.name or 'the table'} in {path}",

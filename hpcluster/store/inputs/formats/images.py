@@ -14,6 +14,7 @@ import numpy as np
 from hpcluster.core.errors import InputError
 from hpcluster.core.extras import require
 from hpcluster.core.grid import Grid
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import working_dtype
 from hpcluster.store.inputs.columns import Kind, Schema, choose
 from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Stream
@@ -51,6 +52,11 @@ def _plain(image: Any) -> Any:
     return image.convert("L" if image.mode == "1" else "RGB")
 
 
+def _pixel_bytes(image: Any) -> int:
+    """In Pillow's memory, which pads a pixel of several bands to four bytes."""
+    return 1 if image.mode in ("1", "L", "P") else 4
+
+
 def _deep_pixels(image: Any, path: Path) -> np.ndarray | None:
     """The pixels of a colour image of 16 bits, of which Pillow would keep only 8."""
     if len(image.getbands()) == 1 or image.format not in ("PNG", "PPM"):
@@ -79,6 +85,8 @@ def _strips(path: Path, n_lines: int) -> Iterator[np.ndarray]:
 def image_stream(path: Path, request: Request) -> Stream:
     with _opened(path) as image:
         (width, height), n_frames = image.size, getattr(image, "n_frames", 1)
+        need = width * height * _pixel_bytes(image)
+    require_room(need, request.options.budget, f"decoding {path}", "save it as TIFF")
     line = next(_strips(path, 1))
     names = _CHANNELS[line.shape[2]]
     kinds = {len(names) - 1: Kind.OPTIONAL} if "alpha" in names else {}

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.store.inputs.columns import Schema, canonical, choose, pick_sparse
-from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Stream, encode_ids
-from hpcluster.store.inputs.converted.transpose import Entries, into_rows
+from hpcluster.store.inputs.converted.stream import Batch, Stream, encode_ids
+from hpcluster.store.inputs.converted.transpose import Entries, into_rows, step_within
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.parts import open_parts
 from hpcluster.store.inputs.reader import Opened, Reader, Request
@@ -21,6 +22,8 @@ from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, natural_key, open_b
 
 _DTYPE = np.dtype(np.float64)
 _MAX_ROWS = np.iinfo(np.int32).max
+_PIECE_BYTES = 4  # of text, for each entry of a step; a line has at least so many
+_DENSE_BYTES = 64  # of a value in the array form: its text and its copies
 _BLANK_LINES = re.compile(rb"\n\s*\n")
 
 
@@ -54,12 +57,12 @@ def _read_header(file: Any, path: Path) -> _Header:
     return header
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
+def _pieces(path: Path, n_bytes: int) -> Iterator[bytes]:
     """The entries, as small Matrix Market files, so that the whole is never in memory."""
     with open_bytes(path) as file:
         header, n_read = _read_header(file, path), 0
         field = "pattern" if header.field == "pattern" else "real"
-        while lines := file.read(BATCH_BYTES) + file.readline():
+        while lines := file.read(n_bytes) + file.readline():
             if lines := _BLANK_LINES.sub(b"\n", lines).strip():
                 count = lines.count(b"\n") + 1
                 n_read += count
@@ -113,10 +116,8 @@ def _open_file(path: Path, request: Request) -> Stream | None:
         return mask_values(matrix.data, markers, _DTYPE), rows, columns
 
     def sparse_batches() -> Iterator[Batch]:
-        shape, scratch = (n_rows, width), request.scratch
-        for first, rows in into_rows(
-            parse, _pieces(path), shape, header.n_entries, _DTYPE, scratch
-        ):
+        shape, pieces = (n_rows, width), _pieces(path, _PIECE_BYTES * step_within(options.budget))
+        for first, rows in into_rows(parse, pieces, shape, header.n_entries, _DTYPE, request):
             rows = (
                 canonical(rows) if choice.keeps_all(width) else pick_sparse(rows, choice.features)
             )
@@ -132,6 +133,10 @@ def _open_file(path: Path, request: Request) -> Stream | None:
         yield Batch(mask_values(values, markers, _DTYPE), None, ids)
 
     sparse = header.layout == "coordinate"
+    if not sparse:
+        require_room(
+            _DENSE_BYTES * header.n_entries, options.budget, f"reading {path}", "save it as .npy"
+        )
     batches = sparse_batches() if sparse else dense_batches()
     files = [path, *filter(None, (barcodes, genes))]
     return Stream(choice.about, len(choice.features), _DTYPE, batches, sparse, n_rows, files=files)

@@ -14,13 +14,14 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.wording import plural
 from hpcluster.source import Csr
 from hpcluster.store.inputs.columns import Schema, choose, pick_sparse
-from hpcluster.store.inputs.converted.stream import BATCH_BYTES, Batch, Spool, Stream
+from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream
 from hpcluster.store.inputs.direct.fields import mask_values
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.parts import parts_of
 from hpcluster.store.inputs.reader import Reader, Request
-from hpcluster.store.inputs.text import open_text
+from hpcluster.store.inputs.text import content_bytes, open_text
 
+_PIECE_CHARACTERS = 1 << 21
 _FREE_WIDTH = 1 << 22
 _COLUMNS_PER_ENTRY = 256  # beyond that; hashed features leave most columns unused
 _LINE = re.compile(r"(?:[-+.,\deE]+)?(?:\s+qid:\S+)?(?:\s+\d+:[-+.\w]+)+\s*(?:#.*)?")
@@ -33,9 +34,11 @@ def _open(files: list[Path], request: Request) -> Stream:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
     spool, lowest, highest = Spool(request.scratch), sys.maxsize, -1
     counts, n_entries, n_lines = [0] * len(files), 0, 0
+    n_read, n_in_all = 0, content_bytes(files)
     for number, path in enumerate(files):
-        for rows, n_read in _parse(path, options):
-            n_lines += n_read
+        for rows, lines in _parse(path, options):
+            n_lines, n_read = n_lines + len(lines), n_read + sum(map(len, lines))
+            request.listener.advance("parsing", n_read, n_in_all)
             spool.add(rows)
             n_entries += len(rows.data)
             counts[number] += rows.shape[0]
@@ -70,8 +73,8 @@ def _open(files: list[Path], request: Request) -> Stream:
     return Stream(choice.about, len(choice.features), np.dtype(float), batches(), True, sum(counts))
 
 
-def _parse(path: Path, options: InputOptions) -> Iterator[tuple[Csr, int]]:
-    """Rows, and the number of lines that they come from."""
+def _parse(path: Path, options: InputOptions) -> Iterator[tuple[Csr, list[str]]]:
+    """Rows, and the lines that they come from."""
     from sklearn.datasets import load_svmlight_file as load
 
     def parse(lines: list[str]) -> Csr:
@@ -93,7 +96,7 @@ def _parse(path: Path, options: InputOptions) -> Iterator[tuple[Csr, int]]:
 
     n_lines = 0
     with open_text(path, options.encoding) as file:
-        while lines := file.readlines(BATCH_BYTES):
+        while lines := file.readlines(_PIECE_CHARACTERS):
             try:
                 rows = parse(lines)
             except (ValueError, OverflowError) as error:
@@ -101,7 +104,7 @@ def _parse(path: Path, options: InputOptions) -> Iterator[tuple[Csr, int]]:
                     f"line {n_lines + first_fault(lines) + 1} of {path} is not svmlight "
                     f"(label index:value …, indices rising): {error}"
                 ) from error
-            yield rows, len(lines)
+            yield rows, lines
             n_lines += len(lines)
 
 

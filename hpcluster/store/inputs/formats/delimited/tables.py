@@ -24,7 +24,7 @@ from hpcluster.store.inputs.formats.delimited.totals import are_totals, column_s
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.parts import drop_ids, parts_note, parts_of
 from hpcluster.store.inputs.reader import Request
-from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, decoding
+from hpcluster.store.inputs.text import decoding, expansion_of
 from hpcluster.store.inputs.vectors import Fields, wanted_vectors
 
 FindStructure = Callable[[Path, InputOptions], Structure | None]
@@ -49,8 +49,7 @@ def open_tables(files: list[Path], request: Request, find: FindStructure) -> Str
         tables.conclude([share.report], about)
 
     stream = Stream(about, first.n_features, _FLOAT, batches(), divisible=tables)
-    if path.suffix.lower() not in COMPRESSED_SUFFIXES:
-        stream.estimate = int(tables.n_bytes / structure.row_bytes)
+    stream.estimate = int(tables.n_bytes * expansion_of(path) / structure.row_bytes)
     return stream
 
 
@@ -150,7 +149,7 @@ class _Tables:
 
     def share(self, number: int, n_shares: int, n_threads: int) -> _Share:
         low, high = (self.n_bytes * side // n_shares for side in (number, number + 1))
-        n_threads = threads_within(self._options.cache_bytes, self._options.n_threads or n_threads)
+        n_threads = threads_within(self._options.budget, self._options.n_threads or n_threads)
         return _Share(partial(self._read, range(low, high), n_threads))
 
     def _read(self, mine: range, n_threads: int, report: list[_Progress]) -> Iterator[Batch]:

@@ -10,19 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.shard.memory.needs import require_room
 from hpcluster.source import Csr, Description
 from hpcluster.store.inputs.columns import Schema, renumber
 from hpcluster.store.inputs.converted.stream import Batch, Spool, Stream, encode_ids
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.parts import parts_of
-from hpcluster.store.inputs.text import open_text
+from hpcluster.store.inputs.reader import Request
+from hpcluster.store.inputs.text import content_bytes, open_text
 
-_BATCH_ENTRIES = 1 << 19
+_BATCH_ENTRIES = 1 << 18
+_TERM_BYTES = 250  # in the vocabulary, and in the lists that are made of it
 
 
 class Document(NamedTuple):
     terms: Mapping[str, float]
     identifier: str | int | None
+    n_characters: int  # that it was read from
     weight: float | None = None
 
 
@@ -30,20 +34,25 @@ class Corpus:
     """One pass over the documents, which numbers their terms and sets their rows aside."""
 
     def __init__(
-        self, files: list[Path], read: Callable[[Path], Iterable[Document]], scratch: Path
+        self, files: list[Path], read: Callable[[Path], Iterable[Document]], request: Request
     ) -> None:
         self.numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self.frequencies = np.zeros(0, np.int64)  # the documents that hold each term
-        self.spool, self.n_samples, self.has_ids = Spool(scratch), 0, False
+        self.spool, self.n_samples, self.has_ids = Spool(request.scratch), 0, False
         waiting, n_entries, counts = [], 0, [0] * len(files)
+        n_read, n_in_all = 0, content_bytes(files)
         for number, path in enumerate(files):
             for document in read(path):
                 counts[number] += 1
                 waiting.append(document)
                 n_entries += len(document.terms) + 1
+                n_read += document.n_characters
                 if n_entries >= _BATCH_ENTRIES:
                     self._add(waiting)
                     waiting, n_entries = [], 0
+                    request.listener.advance("counting terms", n_read, n_in_all)
+                    what = f"the vocabulary of {request.name} so far"
+                    require_room(_TERM_BYTES * len(self.numbers), request.options.budget, what)
         self._add(waiting)
         # Where each file is one document, the identifiers name the files already.
         self.parts = parts_of(files, counts) if max(counts) > 1 else ()
@@ -51,7 +60,7 @@ class Corpus:
     def _add(self, documents: list[Document]) -> None:
         if not documents:
             return
-        bags, ids, weights = zip(*documents, strict=True)
+        bags, ids, _, weights = zip(*documents, strict=True)
         terms = itertools.chain.from_iterable(bags)
         indices = np.fromiter(map(self.numbers.__getitem__, terms), np.int32)
         data = np.fromiter(itertools.chain.from_iterable(bag.values() for bag in bags), float)

@@ -41,7 +41,7 @@ def _open(
             f"{name} is raw text, but the saved result did not come from raw text, so it has "
             "no vocabulary to read it with; give rows like the training input's"
         )
-    corpus = Corpus(files, read, request.scratch)
+    corpus = Corpus(files, read, request)
     if like is not None:
         idf = np.asarray(like.recipe["idf"])
         return corpus.stream(Description(name, columns=like.columns, recipe={"idf": idf}), idf)
@@ -72,7 +72,8 @@ def _open_plain(files: list[Path], request: Request) -> Stream:
 
     def read(path: Path) -> Iterator[Document]:
         with open_text(path, request.options.encoding) as file:
-            yield Document(_count_words(file.read()), str(path.absolute().relative_to(root)))
+            text = file.read()
+        yield Document(_count_words(text), str(path.absolute().relative_to(root)), len(text))
 
     return _open(files, read, request)
 
@@ -99,7 +100,7 @@ def _json_lines(path: Path, options: InputOptions) -> Iterator[Document]:
         weight = None
         if options.weights:
             weight = float(_value(record, options.weights, int | float, "--weights", place))
-        yield Document(_count_words(text or ""), identifier, weight)
+        yield Document(_count_words(text or ""), identifier, len(line), weight)
 
 
 def _value(record: dict, field: str, kind: Any, option: str, place: str) -> Any:

@@ -29,7 +29,7 @@ def _open(files: list[Path], request: Request) -> Stream:
     name, options, like = request.name, request.options, request.like
     if options.weights or options.ids:
         raise InputError(f"{name} has no column of weights or identifiers; give weights as .npy")
-    corpus = Corpus(files, lambda path: _weighted_terms(path, options), request.scratch)
+    corpus = Corpus(files, lambda path: _weighted_terms(path, options), request)
     if like is not None:
         if like.columns is None or "idf" in like.recipe:
             raise InputError(f"{name} holds weighted terms, but the training input did not")
@@ -64,7 +64,7 @@ def _weighted_terms(path: Path, options: InputOptions) -> Iterator[Document]:
             except ValueError as error:
                 raise InputError(f"{place}: {entry!r:.40} is not term:weight") from error
         whole = re.fullmatch(r"0|[1-9][0-9]{0,17}", identifier)
-        yield Document(terms, int(identifier) if whole else identifier)
+        yield Document(terms, int(identifier) if whole else identifier, len(line))
 
 
 WEIGHTED_TERMS = Reader(
