@@ -4,8 +4,11 @@
 
 Between each two collective calls it takes the most processor time that any rank spent, and adds
 those up. Waiting is left out. Each call then costs log2(ranks) latencies, and the most bytes that
-any rank gave it over the bandwidth. Start-up is left out too: the command first runs once on a few
-rows, which loads the kernels. `--steps` lists the steps that divide worst.
+any rank gave it or got from a gathering, over the bandwidth. Start-up is left out too: the command
+first runs once on a few rows, which loads the kernels. `--steps` lists the longest steps.
+
+The clock's seconds are shown too, and the least that any rank spent inside each call. They mean
+something only where each rank has a core to itself.
 """
 
 import argparse
@@ -41,13 +44,23 @@ class Timed(parallel.MpiGroup):
     """Notes the processor time before each collective call, the call's bytes and its caller."""
 
     def start(self) -> None:
-        self.steps, self.since = [], time.process_time()
+        self.steps, self.since, self.copies = [], time.process_time(), 1
+
+    def gather_all(self, item):
+        self.copies = self.size
+        return super().gather_all(item)
+
+    def gather_rows(self, *arrays):
+        self.copies = self.size
+        return super().gather_rows(*arrays)
 
     @contextlib.contextmanager
     def _counted(self, item):
         spent = time.process_time() - self.since
-        self.steps.append((spent, parallel._payload_bytes(item), caller()))
+        n_bytes, where = self.copies * parallel._payload_bytes(item), caller()
+        self.copies, began = 1, time.perf_counter()
         yield
+        self.steps.append((spent, n_bytes, time.perf_counter() - began, where))
         self.since = time.process_time()
 
 
@@ -59,17 +72,23 @@ def measure(words: list[str], warm_up: list[str], folder: str) -> None:
     common = ["-o", f"{folder}/r.h5", "--overwrite", "--quiet", "--threads", "1", "--no-balance"]
     for typed in warm_up, words:
         group.start()
+        began = time.perf_counter()
         with contextlib.redirect_stdout(io.StringIO()):
             assert main.run([*typed, *common]) == 0
         group.total(0)
+    clock = time.perf_counter() - began
     if ranks := MPI.COMM_WORLD.gather(group.steps):
-        spent, sizes = (np.array([[it[at] for it in steps] for steps in ranks]) for at in (0, 1))
-        excess = Counter()
-        for (*_, where), seconds in zip(ranks[0], spent.max(axis=0), strict=True):
-            excess[where] += seconds
+        spent, sizes, inside = np.array([[it[:3] for it in own] for own in ranks]).transpose(
+            2, 0, 1
+        )
+        steps, calls = Counter(), Counter()
+        for at, (*_, where) in enumerate(ranks[0]):
+            steps[where] += spent[:, at].max()
+            calls[where] += inside[:, at].min()
         messages = spent.shape[1] * math.log2(group.size) * LATENCY
         messages += sizes.max(axis=0).sum() / BANDWIDTH * (group.size > 1)
-        print(json.dumps({"work": spent.max(axis=0).sum(), "messages": messages, "steps": excess}))
+        found = {"work": spent.max(axis=0).sum(), "messages": messages, "clock": clock}
+        print(json.dumps(found | {"steps": steps, "calls": calls}))
 
 
 def run() -> None:
@@ -83,7 +102,8 @@ def run() -> None:
     if asked.folder:
         warm_up = [command, f"{asked.folder}/few.npy", *options, *["-k", "900"] * ("-k" in options)]
         return measure(asked.words, warm_up, asked.folder)
-    print("| Ranks | Work (s) | Messages (s) | Speed-up |\n|---|---|---|---|")
+    print("| Ranks | Work (s) | Messages (s) | Speed-up | Clock (s) | Its speed-up |")
+    print("|---" * 6 + "|")
     first = None
     with tempfile.TemporaryDirectory(dir=".") as folder:
         np.save(f"{folder}/few.npy", np.load(rows, mmap_mode="r")[:20_000])
@@ -93,9 +113,13 @@ def run() -> None:
             found = json.loads(printed)
             first = first or found
             speed_up = first["work"] / (found["work"] + found["messages"])
-            print(f"| {n_ranks} | {found['work']:.2f} | {found['messages']:.3f} | {speed_up:.2f} |")
+            print(
+                f"| {n_ranks} | {found['work']:.2f} | {found['messages']:.3f} | {speed_up:.2f} "
+                f"| {found['clock']:.2f} | {first['clock'] / found['clock']:.2f} |"
+            )
             for where, seconds in Counter(found["steps"]).most_common(asked.steps):
-                print(f"    {seconds:7.3f} s, alone {first['steps'].get(where, 0):7.3f}  {where}")
+                alone, inside = first["steps"].get(where, 0), found["calls"][where]
+                print(f"    {seconds:7.3f} s, alone {alone:7.3f}, inside {inside:6.3f}  {where}")
 
 
 if __name__ == "__main__":
