@@ -25,6 +25,7 @@ T = TypeVar("T")
 # MPI counts are 32-bit, and its reductions allocate as much again as they are given.
 _PIECE_BYTES = 1 << 24
 _MOST_GATHERED_BYTES = 1 << 28  # in one call
+_SHARED_BYTES = 1 << 22  # at a time, so that they are put in place while they are in the cache
 _EAGER_SECONDS = 0.25  # a rank that has waited longer sleeps, and leaves its core to others
 _AGREED = "raised_on_all_ranks"  # an attribute of an exception
 
@@ -85,6 +86,19 @@ class Group:
             return list(arrays)
         parcels = zip(*(np.split(it, np.cumsum(counts)[:-1]) for it in arrays), strict=True)
         return [np.concatenate(it) for it in zip(*self.exchange(list(parcels)), strict=True)]
+
+    def share(self, mine: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        """Copy the rows numbered `mine` into all ranks' arrays. Returns every rank's numbers."""
+        if self.size == 1:
+            return mine
+        n_bytes = self.total(len(mine)) * sum(array[:1].nbytes for array in arrays)
+        shared = []
+        for some in np.array_split(mine, n_bytes // _SHARED_BYTES + 1):
+            numbers, *parts = self.gather_rows(some, *(array[some] for array in arrays))
+            for array, part in zip(arrays, parts, strict=True):
+                array[numbers] = part
+            shared.append(numbers)
+        return np.concatenate(shared)
 
     def broadcast(self, item: T, root: int = 0) -> T:
         return item

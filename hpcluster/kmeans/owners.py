@@ -18,7 +18,6 @@ from hpcluster.shard.shard import Shard
 
 # A rank sends its rows in about this many rounds, unless that makes them smaller or larger than:
 _ROUNDS, _LEAST_ROUND_BYTES, MOST_ROUND_BYTES = 32, 1 << 22, 1 << 25
-_SHARED_BYTES = 1 << 22  # at a time, so that they are put in place while they are in the cache
 
 
 class Order(NamedTuple):
@@ -46,23 +45,6 @@ class Delivery(NamedTuple):
 
 def n_owned(k: int, group: Group) -> int:
     return len(range(group.rank, k, group.size))
-
-
-def share(group: Group, mine: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-    """Collective. Copy the entries that are `mine` into the other ranks' arrays.
-
-    Returns the numbers of all ranks' entries.
-    """
-    if group.size == 1:
-        return mine
-    n_bytes = group.total(len(mine)) * sum(array[:1].nbytes for array in arrays)
-    shared = []
-    for some in np.array_split(mine, n_bytes // _SHARED_BYTES + 1):
-        numbers, *parts = group.gather_rows(some, *(array[some] for array in arrays))
-        for array, part in zip(arrays, parts, strict=True):
-            array[numbers] = part
-        shared.append(numbers)
-    return np.concatenate(shared)
 
 
 def deliver(

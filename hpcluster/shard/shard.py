@@ -199,13 +199,19 @@ class Shard:
             places = np.flatnonzero((local >= 0) & (local < block.n_rows))
             return (places, block.take(local[places])) if len(places) else None
 
-        by_rank = self.group.gather_all([part for part in self.map(pick) if part])
+        mine = [part for part in self.map(pick) if part]
+        if not self.sparse:
+            taken, own = np.empty((len(numbers), self.n_features), self.dtype), [np.empty(0, int)]
+            for places, rows in mine:
+                taken[places] = rows
+                own.append(places)
+            self.group.share(np.concatenate(own), taken)
+            return taken
+        by_rank = self.group.gather_all(mine)
         if not (parts := [part for parts in by_rank for part in parts]):
             return no_rows(self.n_features, self.dtype, self.sparse)
-        if len(parts) == 1:
-            return parts[0][1]
-        places, rows = zip(*parts, strict=True)
-        return stack_rows(rows).take(np.argsort(np.concatenate(places)), axis=0)
+        order = np.argsort(np.concatenate([places for places, _ in parts]))
+        return stack_rows([rows for _, rows in parts]).take(order, axis=0)
 
     def drop_state(self, *keys: Key) -> None:
         if self.block_cache:

@@ -54,11 +54,11 @@ def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.
         return np.stack((*facts, weights.view(np.int64)), 1)
 
     mine = np.concatenate([np.empty((0, 4), np.int64), *shard.map(draw)])
-    drawn = np.concatenate(shard.group.gather_all(mine))
-    drawn = drawn[np.argsort(drawn[:, 0])[np.random.default_rng(key).permutation(len(drawn))]]
-    drawn = drawn[np.argsort(drawn[:, 2], kind="stable")]
-    place_in_cluster = np.arange(len(drawn)) - np.searchsorted(drawn[:, 2], drawn[:, 2])
-    return drawn[place_in_cluster < quotas[drawn[:, 2]]]
+    (drawn,) = shard.group.gather_rows(mine)  # in the order of their numbers
+    shuffled, n = np.random.default_rng(key).permutation(len(drawn)), len(drawn)
+    labels, order = np.divmod(np.sort(drawn[shuffled, 2] * n + np.arange(n)), max(n, 1))
+    place_in_cluster = np.arange(n) - np.searchsorted(labels, labels)
+    return drawn[shuffled[order[place_in_cluster < quotas[labels]]]]
 
 
 def _quotas(shard: Shard, counts: np.ndarray) -> np.ndarray:

@@ -14,10 +14,10 @@ from scipy import sparse
 from sklearn.base import clone
 
 from hpcluster import KMeans, PowerIterationClustering
+from hpcluster.core import parallel
 from hpcluster.core.errors import InputError, Stopped
 from hpcluster.core.monitor import Journal, Listener, Monitor
 from hpcluster.core.parallel import MpiGroup
-from hpcluster.kmeans import owners
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.split import centers
 from hpcluster.kmeans.split.columns import search, slices
@@ -144,7 +144,7 @@ def check_columns():
 
 def check_divided_sums(rows, weights):
     """In several messages each way, with empty clusters, and for every use of the means."""
-    divided._LEAST_VALUES, divided._MESSAGE_BYTES, owners._SHARED_BYTES = 0, 1, 500
+    divided._LEAST_VALUES, divided._MESSAGE_BYTES, parallel._SHARED_BYTES = 0, 1, 500
     few, splits = {"init": "random", "n_init": 1, "max_iter": 6}, ("rows", "2x2")
     check(KMeans(23, tol=0.01, **few), rows, weights, splits)
     check(KMeans(9, metric="cosine", **few), rows, None, splits)

@@ -44,6 +44,7 @@ def put_in_strips(
     """Write codes[chosen[i]] into lane places[i] % ROWS of strip places[i] // ROWS."""
     n_words, flip = codes.shape[1], np.uint32(0x80808080 if per_word(codes) == 4 else 0)
     for point in range(len(places)):
+        fetch_code(codes, get(chosen, min(point + 4, len(places) - 1)))
         place = np.int64(get(places, point))
         at = (place & -ROWS) * n_words + (place & (ROWS - 1))
         for word in range(n_words):

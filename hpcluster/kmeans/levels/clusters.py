@@ -10,7 +10,7 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import clusters as kernels
 from hpcluster.kmeans.levels.coding import Grid
 from hpcluster.kmeans.nearest import Costs
-from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned, share
+from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned
 from hpcluster.kmeans.search.codes import coordinates_of
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
@@ -49,7 +49,7 @@ class Clusters:
         group = self._shard.group
         mine = np.flatnonzero(self._unpublished) * group.size + group.rank
         self._unpublished.fill(False)
-        return share(group, mine, *self.centers, self.weights, self.masses)
+        return group.share(mine, *self.centers, self.weights, self.masses)
 
     def own_centers(self) -> np.ndarray:
         """A copy of the coordinates of this rank's own clusters."""

@@ -8,7 +8,7 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.base.hashing import uniforms_at
 from hpcluster.kernels.kmeans.clusters import halve_clusters
 from hpcluster.kmeans.levels.partition import CLUSTER, Partition
-from hpcluster.kmeans.owners import Delivery, Order, deliver, share
+from hpcluster.kmeans.owners import Delivery, Order, deliver
 from hpcluster.shard.block import Block
 
 _SWEEPS = 8  # over a cluster's rows, in a cut
@@ -30,7 +30,7 @@ class Halvings:
         like = partition.clusters.centers.codes
         for delivery in deliver(shard, order, partition.codes, like, whole_clusters=True):
             self._halve(delivery)
-        share(group, np.arange(group.rank, len(tried), group.size), self.gains)
+        group.share(np.arange(group.rank, len(tried), group.size), self.gains)
 
     def cut(self, siblings: np.ndarray, emptied: np.ndarray) -> int:
         """Move each smaller part to its cluster's sibling, unless that is -1, and take all rows

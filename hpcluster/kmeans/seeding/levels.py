@@ -14,7 +14,7 @@ from hpcluster.kmeans.levels.fit import Levels, Progress
 from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.levels.sizes import rows_to_thin_to
 from hpcluster.kmeans.memory import ROUGH_CENTERS
-from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned, share
+from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned
 from hpcluster.kmeans.seeding.cover import Seeding
 from hpcluster.kmeans.seeding.parallel import thinned
 from hpcluster.kmeans.seeding.swaps import swapped_centers
@@ -110,5 +110,5 @@ def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
     else:
         for delivery in deliveries:
             average(np.unique(delivery.clusters), [delivery])
-    share(group, np.arange(group.rank, k, group.size), means, totals)
+    group.share(np.arange(group.rank, k, group.size), means, totals)
     return means, totals

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from hpcluster.kernels.kmeans.means import carry
-from hpcluster.kmeans.owners import share
 from hpcluster.kmeans.search.full import Moves
 from hpcluster.kmeans.update.means import Means
 from hpcluster.metrics import Metric
@@ -39,7 +38,7 @@ class DividedMeans(Means):
         self._stale[: self._own.start] = self._stale[self._own.stop :] = False
         mine = np.flatnonzero(self._stale)
         centers = super().centers(previous)
-        share(self._shard.group, mine, centers)
+        self._shard.group.share(mine, centers)
         return centers
 
     def _move_rows(self, own: np.ndarray, block: Block, labels: np.ndarray, moves: Moves) -> None:
