@@ -244,6 +244,8 @@ class MpiGroup(Group):
             return [self._send_rows(self._comm.Allgatherv, it, len(it), counts) for it in arrays]
 
     def exchange_rows(self, counts: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        if self.size == 1:
+            return list(arrays)
         with self._counted(arrays):
             coming = np.empty(self.size, np.int64)
             self._comm.Alltoall(np.ascontiguousarray(counts, np.int64), coming)
