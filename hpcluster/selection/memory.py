@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.selection.peaks import PILOT_ROWS
-from hpcluster.selection.pilot import affordable_rows
 from hpcluster.shard.memory.needs import Capacity, Needs
+from hpcluster.shard.pilot import affordable_rows
 
 _BYTES_PER_VALUE = 40  # a sample as it is gathered, in float64, and laid out for the kernel
 

@@ -12,7 +12,7 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
-from hpcluster.selection.pilot import affordable_rows, without_offsets
+from hpcluster.shard.pilot import affordable_rows, without_offsets
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.stratified import Drawn, draw_within
 from hpcluster.source import Csr, Rows

@@ -14,14 +14,14 @@ from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.model import Model, Shortfall
-from hpcluster.selection.pilot import MOST_VALUES, csr_of_cells
 from hpcluster.selection.scores import score_labels
+from hpcluster.shard.pilot import MOST_VALUES, csr_of_cells
 from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
-from hpcluster.source import ArraySource, Csr, Rows
+from hpcluster.source import ArraySource, Csr, Rows, densify
 
 _NULL_ROWS = 2000  # and some more for each cluster
-_WELL_FILLED = 0.25  # the share of rows with an entry in a column
+_WELL_FILLED = 0.25  # the share of cells with an entry, in a column or in all
 _MARGIN = 0.08  # of the silhouette by chance
 
 
@@ -60,22 +60,24 @@ def silhouette_by_chance(shard: Shard, options: KMeansOptions, sizes: np.ndarray
     """Collective. What as many clusters score on similar rows that have none.
 
     Dense rows are replaced by a uniform box with their principal variances, as for the gap
-    statistic (Tibshirani et al., 2001). Sparse rows have each column shuffled.
+    statistic (Tibshirani et al., 2001). Rows of mostly zeros, if they are stored as sparse,
+    have each column shuffled.
     """
     k, key = len(sizes), stream_key(options.seed, "chance")
     if k == 1:
         return math.nan
     count = _NULL_ROWS + 32 * k
-    if not shard.sparse:
+    shuffles = shard.sparse and shard.source.values_per_row < _WELL_FILLED * shard.n_features
+    if not shuffles:
         count = min(count, max(256 + 4 * k, MOST_VALUES // shard.n_features))
     rows = shard.take_as_stored(np.sort(random_rows(shard, count, key)))
 
     def score() -> float:
         metric = METRICS[options.metric]
-        if metric.unit_length and not shard.sparse:
+        if metric.unit_length and not shuffles:
             metric = EUCLIDEAN  # the box is not on the sphere
         plain = KMeansOptions(n_clusters=k, metric=metric.name, seed=options.seed)
-        source = ArraySource(_without_clusters(rows, key))
+        source = ArraySource(_without_clusters(rows if shuffles else densify(rows), key))
         null = shard.derived(source, Group(), metric.unit_length, monitor=shard.monitor)
         if null.n_samples <= k:
             return 0.0
@@ -110,12 +112,24 @@ def _without_clusters(rows: Rows, key: int) -> Rows:
     return random.uniform(-1, 1, (n, len(sides))) * sides
 
 
+def finding_of_clubs(k: int, has_structure: bool) -> str:
+    if has_structure:
+        return f"k = {k} and the start come from CLUBS||"
+    if k == 1:
+        return "CLUBS|| finds no clear structure"
+    return (
+        f"no clear structure: CLUBS|| gives k = {k}, but the density does not dip between those "
+        "centres. The rows are one skewed cloud, or have shapes that only `hpcluster clubs` follows"
+    )
+
+
 class Verdict(NamedTuple):
     table: list[State]  # the scores of each count
     k: int  # without the clusters of strays
     chance: float  # the silhouette of rows without clusters
     beats_chance: bool
     has_structure: bool
+    favourite: int  # of the scores; `k` is greater if some of its clusters held two peaks
     only_far_clusters: bool = False  # the structure is that of far rows, which the table leaves out
 
     def record_in(self, model: Model, top: int) -> None:
@@ -142,7 +156,10 @@ class Verdict(NamedTuple):
             return "most rows have no clear structure, but small clusters lie far from them"
         if self.has_structure:
             usual = f"rows without clusters have a silhouette of {self.chance:.3f}"
-            return f"k = {self.k} scores best; {usual}"
+            best = f"k = {self.favourite} scores best"
+            if self.k > self.favourite:
+                best += f", but joins peaks of density that k = {self.k} keeps apart"
+            return f"{best}; {usual}"
         if self.beats_chance:
             reason = (
                 "the density does not dip between the best k's clusters, as in one skewed cloud"

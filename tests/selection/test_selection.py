@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import reference
-from samples import topics
+from samples import STRAYS, blobs_with_strays, topics
 from scipy import sparse
 from sklearn import metrics
 
@@ -209,3 +209,42 @@ def test_skewed_clusters_and_a_weighted_grid_have_structure():
     density = sum(np.exp(-np.square(cells - [x, 0]).sum(axis=1) / 2) for x in (0, 10))
     model = KMeans("1:5", random_state=0).fit(cells, sample_weight=density)
     assert model.n_clusters_ == 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kind", ["logarithms of counts", "counts in many columns"])
+def test_counts_have_no_structure(kind, form):
+    rng = np.random.default_rng(301)
+    many = rng.poisson(0.7, (1500, 30)).astype(float)
+    rows = many if "many" in kind else np.log(rng.geometric(0.3, (1500, 1)))
+    assert not KMeans("2:12", random_state=0).fit(form(rows)).has_structure_
+
+
+def test_the_arms_of_heavy_tails_are_no_structure_for_auto():
+    rows = np.random.default_rng(0).standard_cauchy((1500, 30))
+    assert not KMeans("auto", random_state=0).fit(rows).has_structure_
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_clusters_that_lie_much_closer_than_the_others_stay_apart(form, noise):
+    centers = np.array([[0, 0], [5.5, 0], [2.7, 5], [60, 0], [0, 60], [50, 50], [50, 55.5]])
+    rng, truth, n_noise = np.random.default_rng(0), np.arange(4200) % 7, int(4200 * noise)
+    rows = centers[truth] + rng.normal(size=(4200, 2))
+    rows[:n_noise] = rng.uniform(-3, 63, (n_noise, 2))
+    model = KMeans("2:10", random_state=0).fit(form(rows))
+    assert metrics.adjusted_rand_score(truth[n_noise:], model.labels_[n_noise:]) > 0.97
+    assert chosen_row(model)["inertia"] == model.inertia_
+    if not noise:
+        assert np.array_equal(model.labels_, KMeans(7, random_state=0).fit_predict(form(rows)))
+        assert KMeans("2:5", random_state=0).fit(form(rows)).n_clusters_ == 5
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("kind", STRAYS)
+@pytest.mark.parametrize("k, metric", [("2:12", "cosine"), ("auto", "cosine"), ("auto", "msd")])
+def test_two_strays_in_a_hundred_cost_the_other_rows_nothing(k, metric, kind, seed):
+    clean, rows, truth = blobs_with_strays(1500, 30, kind, seed)
+    fit = KMeans(k, metric=metric, random_state=0).fit_predict
+    before, after = (metrics.adjusted_rand_score(truth[30:], fit(it)[30:]) for it in (clean, rows))
+    assert after > before - 0.02

@@ -68,10 +68,19 @@ class Pilot(NamedTuple):
         rows, weights = zip(*parts, strict=True)
         return cls(stack_rows(rows), np.concatenate(weights))
 
+    def where(self, chosen: np.ndarray) -> Pilot:
+        places = np.flatnonzero(chosen)
+        return Pilot(self.rows.take(places, axis=0), self.weights[places])
+
+    def median(self) -> np.ndarray:
+        """(1, d): each column's lower median, without the weights."""
+        if isinstance(self.rows, Csr):
+            return without_offsets(self.rows)[1][None]
+        return np.quantile(self.rows, [0.5], axis=0, method="lower").astype(np.float64, order="C")
+
     def mean(self, chosen: np.ndarray) -> np.ndarray:
         """(1, d): the weighted mean of the rows where `chosen` is true."""
-        places = np.flatnonzero(chosen)
-        rows, shares = self.rows.take(places, axis=0), self.weights[places]
+        rows, shares = self.where(chosen)
         shares = shares / shares.sum()
         if isinstance(rows, Csr):
             rows, origin = without_offsets(rows)
