@@ -7,7 +7,7 @@ from hpcluster.kmeans.levels.sizes import grows_by_levels, rows_to_thin_to
 from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.kmeans.owners import MOST_ROUND_BYTES
 from hpcluster.kmeans.split.names import possible_parts
-from hpcluster.shard.memory.limits import size_text
+from hpcluster.shard.memory.limits import MB, size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
 from hpcluster.source import Source
 
@@ -43,7 +43,7 @@ def fit_needs(options: KMeansOptions, capacity: Capacity) -> Needs:
         needs = _summary_needs(least, k, capacity)
     if needs.model > _most_bytes(capacity):
         raise InputError(
-            f"n_clusters={k}: the default seeding needs about {size_text(needs.model)} of memory "
+            f"n_clusters={k}: the default seeding needs about {_budget_for(needs.model)} of memory "
             f"on each rank, which has {size_text(capacity.budget.n_bytes)}; choose a larger "
             "--memory, or --init random or k-means++"
         )
@@ -56,7 +56,7 @@ def search_needs(k: int, capacity: Capacity) -> Needs:
     model = _SEARCH_BYTES_PER_VALUE * k * capacity.source.n_features
     if not capacity.source.in_memory and model > _most_bytes(capacity):
         raise InputError(
-            f"the model's {k:,} centres need about {size_text(model)} of memory on each rank, "
+            f"the model's {k:,} centres need about {_budget_for(model)} of memory on each rank, "
             f"which has {size_text(capacity.budget.n_bytes)}; choose a larger --memory"
         )
     return Needs(model, state_per_row=_LABELLING_BYTES_PER_ROW)
@@ -142,6 +142,11 @@ def _most_bytes(capacity: Capacity) -> int:
     """Of what cannot go to disk. The blocks that are being visited take the rest of the budget."""
     budget = capacity.budget
     return (budget.ceiling if capacity.source.in_memory else budget.n_bytes * 7 // 8) + ALLOWANCE
+
+
+def _budget_for(need: int) -> str:
+    """The --memory whose `_most_bytes` hold so much."""
+    return size_text(max(need, (need - ALLOWANCE) * 8 // 7 + MB))
 
 
 def _model_bytes(options: KMeansOptions, capacity: Capacity) -> int:
