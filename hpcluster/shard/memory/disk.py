@@ -84,16 +84,23 @@ class DiskFile:
         return os.fstat(self.descriptor).st_size
 
 
+def refresh_attributes(path: Path) -> None:
+    """An NFS client answers `stat` from its cache for up to a minute, but not an `open`."""
+    with suppress(OSError):
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+
+
 class InputFile(DiskFile):
     def __init__(self, place: Place) -> None:
         remedy = "it is read at every pass, so leave it as it is until the job ends"
         super().__init__(
             lambda: os.fdopen(os.dup(place.file.fileno()), "rb", 0), str(place.path), remedy
         )
-        self._opened = os.fstat(self.descriptor)
+        self._path, self._opened = place.path, os.fstat(self.descriptor)
 
     def check(self) -> None:
         """Raise if it has changed, and so if what was read from a mapping cannot be trusted."""
+        refresh_attributes(self._path)
         with self.failures():
             self._size()
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hpcluster.core.errors import InputError
+from hpcluster.shard.memory.disk import refresh_attributes
 
 # The size and the times of modification and of change. The last shows a file that was replaced,
 # or one whose time of modification was set back. None stands for a file that is absent.
@@ -14,6 +15,7 @@ Stamp = tuple[int, int, int] | None
 
 
 def _stamp(path: Path) -> Stamp:
+    refresh_attributes(path)
     try:
         status = path.stat()
     except OSError:

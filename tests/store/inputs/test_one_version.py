@@ -70,6 +70,18 @@ def test_a_part_that_changes(tmp_path, ending, change):
             assert paths[1].name in str(error) and "while the job was reading" in str(error)
 
 
+def test_a_change_is_seen_where_attributes_are_cached_until_an_open(tmp_path, monkeypatch):
+    save(path := tmp_path / "a.npy", ROWS)
+    (version := Version()).record([path])
+    cached = {path: path.stat()}
+    in_place(path)
+    os.utime(path, (1, 1))
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="has changed"):
+        patch.setattr(type(path), "stat", lambda it: cached.get(it) or os.stat(it))  # noqa: PTH116
+        patch.setattr(os, "open", lambda it, *how, real=os.open: cached.clear() or real(it, *how))
+        version.check()
+
+
 def test_a_zarr_chunk_that_appears(tmp_path):
     array = zarr.create_array(tmp_path / "a.zarr", shape=(8, 2), dtype="i4", chunks=(4, 2))
     array[:4] = 1
