@@ -101,6 +101,15 @@ def test_latitudes_and_longitudes_become_a_georeference(run, ocean):
         np.testing.assert_array_equal(raster.read(1, masked=True).mask, LAND)
 
 
+def test_degrees_on_another_body_are_not_placed_on_the_earth(run, ocean):
+    rasterio = pytest.importorskip("rasterio")
+    mars = ocean.assign_coords(crs=((), 0, {"crs_wkt": 'GEOGCS["Mars 2000"]'}))
+    mars.sst.assign_attrs(grid_mapping="crs").to_netcdf("mars.nc")
+    run("kmeans mars.nc --feature-axis time -k 3 --missing skip -o map.tif")
+    with rasterio.open("map.tif") as raster:
+        assert raster.crs is None and raster.xy(2, 3) == (63, 65)
+
+
 def test_a_scene_keeps_its_georeference(run):
     rasterio = pytest.importorskip("rasterio")
     bands = np.random.default_rng(0).integers(1, 999, (5, 37, 300), np.int16)

@@ -16,6 +16,8 @@ _TRANSFORMATION, _KEY_DIRECTORY = 34264, 34735  # GeoTIFF's tags
 _MODEL_TYPE, _RASTER_TYPE, _GEOGRAPHIC_CODE, _PROJECTED_CODE = 1024, 1025, 2048, 3072  # its keys
 _PROJECTED, _GEOGRAPHIC, _PIXEL_IS_AREA, _USER_DEFINED, _WGS84 = 1, 2, 1, 32767, 4326
 _OWN_CODE = re.compile(r'(?:^EPSG:|\["EPSG", ?"?)(\d+)(?:"?\]\])?\s*$')  # at the end of a WKT
+_NAMES_WGS84 = re.compile(r"WGS.?(19)?84")
+_PLAIN_DEGREES = "latitude_longitude"  # CF's name
 _SYSTEM_NAMES = ("crs_wkt", "spatial_ref", "srid")  # the attributes that may give the system
 _DEGREES = (r"degrees?_?n(orth)?|lat(itude)?", r"degrees?_?e(ast)?|lon(gitude)?")
 _UNEVEN = 0.01  # of a step
@@ -41,7 +43,9 @@ def geotiff_tags_of(grid: Grid) -> list[list]:
     attributes = mapping.attributes if mapping else {}
     system = next((str(attributes[name]) for name in _SYSTEM_NAMES if name in attributes), "")
     found = _OWN_CODE.search(system)
-    if 0 < (code := int(found[1]) if found else _WGS84 * in_degrees) < _USER_DEFINED:
+    kind = attributes.get("grid_mapping_name", _PLAIN_DEGREES)
+    is_usual = in_degrees and kind == _PLAIN_DEGREES and (not system or _NAMES_WGS84.search(system))
+    if 0 < (code := int(found[1]) if found else _WGS84 * bool(is_usual)) < _USER_DEFINED:
         geographic = in_degrees or system.startswith("GEOG")
         keys = {
             _MODEL_TYPE: _GEOGRAPHIC if geographic else _PROJECTED,
