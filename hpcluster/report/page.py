@@ -19,7 +19,7 @@ from hpcluster.report import canvas, charts, maps, table, view
 from hpcluster.report.canvas import Chart
 from hpcluster.report.profiles import Profile
 from hpcluster.result import Result
-from hpcluster.store.results import ResultFile, open_result
+from hpcluster.store.results import ResultFile
 
 _BEFORE_THE_TABLE = ("picture", "sequence", "centers", "view")
 _COPIES = 3
@@ -43,7 +43,7 @@ def bytes_needed(file: ResultFile) -> int:
 
 @contextmanager
 def drawn_charts(
-    result: Result, path: Path, method: Method, monitor: Monitor
+    result: Result, file: ResultFile, method: Method, monitor: Monitor
 ) -> Iterator[list[Chart]]:
     """Every figure that this result has the data for. Save them inside the section."""
     as_read, as_clustered = Profile(result.as_read()), Profile(result.as_clustered())
@@ -56,8 +56,7 @@ def drawn_charts(
             lambda: [None if centers else charts.profiles_chart(as_read)],
             lambda: [*method.charts(as_clustered.result), charts.time_chart(result)],
         ]
-        with open_result(path) as file:
-            drawn = [chart for draw in monitor.paced("drawing", steps) for chart in draw()]
+        drawn = [chart for draw in monitor.paced("drawing", steps) for chart in draw()]
         yield [chart for chart in drawn if chart]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,11 +51,12 @@ def _report(job: Job) -> None:
         require(library, "report", "a report")
     from hpcluster.report.page import bytes_needed, drawn_charts, render_page
 
-    with open_result(asked.result) as file:
+    with ExitStack() as stack:
+        file = stack.enter_context(open_result(asked.result))
         require_room(bytes_needed(file), job.budget().n_bytes, f"the report on {asked.result}")
         result = file.result()
-    algorithm, monitor = algorithm_of(result), job.monitor
-    with drawn_charts(result, asked.result, algorithm, monitor) as charts:
+        algorithm, monitor = algorithm_of(result), job.monitor
+        charts = stack.enter_context(drawn_charts(result, file, algorithm, monitor))
         figures = {}
         if asked.figures:
             with disk_errors(asked.figures):
