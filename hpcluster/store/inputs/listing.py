@@ -17,22 +17,26 @@ from hpcluster.store.inputs.text import COMPRESSED_SUFFIXES, encoding_of, ending
 _MAX_INCIDENTAL_FILES = 3
 
 
-def list_files(paths: Sequence[Path | str]) -> list[Path]:
+def list_files(paths: Sequence[Path | str]) -> tuple[list[Path], set[Path]]:
     """The files named, and those in the folders named, in natural order (2 before 10).
 
+    The set has what else those folders hold, but for hidden files and results.
     A folder that is one input, such as a Zarr store, stands in the list as a file does.
     """
-    files = []
+    files: list[Path] = []
+    others: set[Path] = set()
     for path in map(Path, paths):
-        if path.is_dir():
-            files += [path] if _reader_of_store(path) else _files_in(path)
-        elif path.is_file():
+        if path.is_dir() and not _reader_of_store(path):
+            entries = list(_candidates(path))
+            files += (chosen := _files_among(entries, path))
+            others |= {it for _, it in entries if it.name[0] != "_"} - set(chosen)
+        elif path.is_dir() or path.is_file():
             files.append(path)
         elif path.exists():
             raise InputError(f"{path} is a pipe or a device; save its data to a file first")
         else:
             raise InputError(f"{path} does not exist")
-    return files
+    return files, others
 
 
 def reader_of(path: Path, options: InputOptions) -> Reader | None:
@@ -83,13 +87,19 @@ def _reader_named_by(path: Path) -> Reader | None:
     return next((item for item in READERS if ending in item.endings), None)
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _candidates(folder: Path) -> Iterator[tuple[Reader | None, Path]]:
+    for named, path in _walk(folder):
+        if not (named and named.ignores and named.ignores(path)):
+            yield named, path
+
+
+def _files_among(entries: list[tuple[Reader | None, Path]], folder: Path) -> list[Path]:
     found: dict[Reader, list[Path]] = {}
     unnamed = []
-    for named, path in _walk(folder):
+    for named, path in entries:
         if named is None:
             unnamed.append(path)
-        elif not (named.ignores and named.ignores(path)):
+        else:
             found.setdefault(named, []).append(path)
     for reader in [item for item in READERS if item.incidental and item in found]:
         counts = [len(paths) for other, paths in found.items() if other is not reader]
@@ -97,7 +107,8 @@ def _files_in(folder: Path) -> list[Path]:
             del found[reader]
     if not found:
         # Hive and Athena give their parts no ending. A format that is not read is named later.
-        unnamed = sorted((path for path in unnamed if path.name[0] != "_"), key=natural_key)
+        parts = (path for path in unnamed if path.name[0] != "_" and not path.is_dir())
+        unnamed = sorted(parts, key=natural_key)
         if unnamed and unnamed[0].is_file():
             first = Head(unnamed[0], None, decompressed=False)
             if any(item.matches(first) for item in READERS if not item.text):
@@ -126,6 +137,8 @@ def _walk(folder: Path) -> Iterator[tuple[Reader | None, Path]]:
         for name in visible:
             if reader := _reader_of_store(Path(parent, name)):
                 yield reader, Path(parent, name)
+            elif Path(parent, name).is_symlink():  # it is not followed, and may lead in a circle
+                yield None, Path(parent, name)
             else:
                 folders.append(name)
         for path in (Path(parent, name) for name in names if name[0] != "."):

@@ -56,7 +56,9 @@ def attach_other_mask(
     plain = replace(options, mask=None, column_weights=None, weights=None, ids=None, exclude=())
     try:
         if Path(name).suffix and group.on_root(Path(name).exists):
-            own = InputOptions(feature_axis=("none",), scratch=options.scratch)
+            own = InputOptions(
+                feature_axis=("none",), scratch=options.scratch, budget=options.budget
+            )
             mask = open_other([Path(name)], own)
         elif dataset := source.about.recipe.get("mask"):  # a converted copy does not hold it
             mask = open_other(

@@ -14,6 +14,7 @@ from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener
 from hpcluster.core.parallel import Group
 from hpcluster.source import Description, Rows
+from hpcluster.store.inputs.columns import shortened
 from hpcluster.store.inputs.converted.copies import Copies
 from hpcluster.store.inputs.converted.division import Interruptible
 from hpcluster.store.inputs.converted.stream import Stream
@@ -26,6 +27,7 @@ from hpcluster.store.inputs.listing import list_files
 from hpcluster.store.inputs.opening import open_files
 from hpcluster.store.inputs.options import InputOptions
 from hpcluster.store.inputs.reader import Opened, Request
+from hpcluster.store.inputs.text import natural_key
 
 _INHERITED = ("na_values", "feature_axis")
 _MOST_HELD_COPIES = 32  # `Handles` keeps only so many files open
@@ -125,7 +127,7 @@ def open_described(
             options = replace(options, text_field=like.recipe.get("text_field", options.text_field))
         like = replace(like, name="the training input")
     try:
-        files = list_files(paths)
+        files, others = list_files(paths)
         handles.version.record(files)
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
         weights = _weights_file(options.weights, handles)
@@ -133,6 +135,9 @@ def open_described(
         request = Request(name, inside, like, handles, scratch, listener or Listener())
         opened = open_files(files, request)
         about = opened.about
+        if unread := sorted(others - set(opened.files), key=natural_key):
+            listing = shortened([path.name for path in unread])
+            about.notes.append(f"not read, although in the input's folder: {listing}")
         about.recipe |= {n: list(getattr(options, n)) for n in _INHERITED if getattr(options, n)}
         files = [path for path in files if not path.is_dir()]  # a store lists its own files
         files += opened.files + (weights.field.view.array.files() if weights else [])

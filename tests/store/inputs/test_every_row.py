@@ -229,5 +229,13 @@ def test_no_identifier_is_dropped_or_rounded_unannounced(read, write, tmp_path):
     assert read(write("a.arff", f"{header}{2**60 + 1},1\n{2**60},2\n")).ids == [2**60 + 1, 2**60]
 
 
+def test_what_a_folder_holds_beside_its_parts_is_named(read, write, tmp_path):
+    for name in "in/log.csv", "in/log.csv.1", "in/_SUCCESS", "in/.log.crc", "more/late.csv":
+        write(name, "x,y\n1.5,2\n")
+    (tmp_path / "in/more").symlink_to(tmp_path / "more")
+    found = read(tmp_path / "in")
+    assert len(found.rows) == 1 and found.notes.endswith("folder: log.csv.1, more")
+
+
 def test_svmlight_lines_without_a_row_are_counted(read, write):
     assert "skipped 2 empty or comment lines" in read(write("a.svm", "1 1:5\n\n# b\n0 2:1\n")).notes
