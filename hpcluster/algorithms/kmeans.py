@@ -78,7 +78,7 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
         name = source.about.name
         possible_parts(options.split, group.size)
         check_columns(options.split, options.metric, source.sparse)
-        if source.sparse and options.search in ("grid", "axes"):
+        if source.sparse and options.search in ("grid", "axes", "elkan"):
             raise InputError(
                 f"search={options.search!r} needs dense rows, and {name} is sparse; "
                 "choose auto, full or bounds"

@@ -49,10 +49,24 @@ class SketchCycles(NamedTuple):
     cached_values: float = 2**20
     row: float = 250
     row_per_column: float = 0.45  # fetching it
-    # The share of a full pass that the rival search, by bounds, still has to do: where clusters lie
-    # far apart, and further where all centres are about as near to a row as its own.
-    least_unpruned: float = 0.1
-    crowded_unpruned: float = 0.55
+
+
+class ElkanCycles(NamedTuple):
+    """Processor cycles for one row in one pass, with a bound for each centre."""
+
+    row: float = 175
+    per_word: float = 1.1  # reading its code, and meeting its own centre
+    per_center: float = 0.35  # a bound
+    # Its other work, as a share of what the tiles do, if a word held only one coordinate.
+    of_tiles: float = 1.2
+    # Where nothing is kept.
+    round_per_column: float = 0.8
+    per_product: float = 1 / 32  # of two words
+
+
+# The share of a full pass that the tiles' bounds leave to do: where clusters lie far apart, and
+# further where all centres are about as near to a row as its own.
+LEAST_UNPRUNED, CROWDED_UNPRUNED = 0.1, 0.55
 
 
 # What an iteration spends where a team of ranks shares rows and divides the centres: on a value

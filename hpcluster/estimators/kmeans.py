@@ -63,7 +63,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         A weight on each column's squared difference.
     missing : {"error", "skip"}
         Refuse a NaN or infinite value, or label its row -1.
-    search : {"auto", "full", "bounds", "grid", "axes"}
+    search : {"auto", "full", "bounds", "grid", "axes", "elkan"}
         How the nearest centre is found. It never changes the answer.
     split : {"auto", "rows", "centers", "columns"} or "RxC"
         What the ranks of `comm` divide. It never changes the answer.

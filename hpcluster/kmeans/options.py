@@ -80,7 +80,7 @@ class KMeansOptions(AlgorithmOptions):
     search: str = option(
         "auto",
         "how the nearest centre is found; never changes the answer",
-        choices=("auto", "full", "bounds", "grid", "axes"),
+        choices=("auto", "full", "bounds", "grid", "axes", "elkan"),
         changes_answer=False,
     )
     split: str = option(

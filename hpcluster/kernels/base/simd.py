@@ -421,3 +421,16 @@ def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(args[2], address(context, builder, array, args[0], args[1]))
 
     return types.void(array, types.intp, array.dtype), generate
+
+
+@intrinsic
+def opaque(typing: Any, value: Any) -> Any:
+    """An integer that the compiler cannot see. As a loop's step, it prevents unrolling, whose
+    set-up costs a short loop more than it saves.
+    """
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kind = ir.FunctionType(cgutils.intp_t, [cgutils.intp_t])
+        return builder.asm(kind, "", "=r,0", args, side_effect=False)
+
+    return types.intp(types.intp), generate

@@ -22,9 +22,17 @@ _DISTANCES = [1 << bit for bit in range(LANES.bit_length() - 1)]
 
 def _swap(builder: Any, upper: Any, lower: Any, distance: int) -> tuple[Any, Any]:
     """One stage of a transposition: swap the off-diagonal quarters of squares of this size."""
-    lanes = [i + (LANES - distance) * bool(i & distance) for i in range(LANES)]
+    count = upper.type.count
+    lanes = [i + (count - distance) * bool(i & distance) for i in range(count)]
     first = shuffle(builder, upper, lower, lanes)
     return first, shuffle(builder, upper, lower, [i + distance for i in lanes])
+
+
+def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
+    for distance in _DISTANCES[: len(lines).bit_length() - 1]:
+        for i in (i for i in range(len(lines)) if not i & distance):
+            lines[i], lines[i + distance] = _swap(builder, lines[i], lines[i + distance], distance)
+    return lines
 
 
 @operation
@@ -65,12 +73,7 @@ def transpose(
             return builder.bitcast(address(context, builder, sig.args[which], array, at), kind)
 
         lines = [builder.load(line(0, number), align=1) for number in range(LANES)]
-        for distance in _DISTANCES:
-            for i in (i for i in range(LANES) if not i & distance):
-                lines[i], lines[i + distance] = _swap(
-                    builder, lines[i], lines[i + distance], distance
-                )
-        for number, values in enumerate(lines):
+        for number, values in enumerate(_transposed(builder, lines)):
             builder.store(values, line(3, number), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
@@ -91,3 +94,30 @@ def fold_minimum(typing: Any, vector: Any, count: Any) -> Any:
         return result
 
     return Vector(vector.dtype, size)(vector, count), generate
+
+
+@operation
+def four_totals(typing: Any, vectors: Any) -> Any:
+    """The sum of the lanes of each of four integer vectors."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        halves = [builder.add(*_swap(builder, *pair, 1)) for pair in ((a, b), (c, d))]
+        sums = builder.add(*_swap(builder, halves[0], halves[1], 2))
+        while (half := sums.type.count // 2) >= 4:
+            parts = range(half), range(half, 2 * half)
+            sums = builder.add(*(shuffle(builder, sums, sums, part) for part in parts))
+        return sums
+
+    return Vector(vectors.dtype.dtype, 4)(vectors), generate
+
+
+@operation
+def transpose_four(typing: Any, vectors: Any) -> Any:
+    """Of four vectors with four lanes each."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        lines = _transposed(builder, cgutils.unpack_tuple(builder, args[0]))
+        return context.make_tuple(builder, vectors, lines)
+
+    return vectors(vectors), generate

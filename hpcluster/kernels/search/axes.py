@@ -20,17 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.kernels.base import simd
-from hpcluster.kernels.base.compile import bare, inline, kernel
-from hpcluster.kernels.base.cost_codes import EUCLIDEAN
-from hpcluster.kernels.base.distance import cost
+from hpcluster.kernels.base.compile import inline, kernel
 from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.search.packing import add_products, load_coordinates
-from hpcluster.kernels.search.panel import Panel, aligned, stage_row
+from hpcluster.kernels.search.panel import Panel, aligned
+from hpcluster.kernels.search.shortlists import SCAN, list_masks, settle, take_winner
 from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kernels.search.strips import fetch_code, list_rows, multiply, round_into, shift_of
 from hpcluster.kernels.search.tiles import Changes
 
-SCAN = 64  # centres are padded to a multiple of this
 NEVER = 2**30  # as a half square, for the padding
 SQUARE, SKETCH_SQUARE, SHIFT, ERROR = range(4)  # what `sketch` notes of each point
 _LEAST_SCORE = -0.6 * NEVER  # every centre has more, and the padding has less
@@ -68,13 +66,6 @@ class Targets(NamedTuple):
     squares: np.ndarray  # float64, of the centres in 16 bits
     error: float  # the furthest that rounding has moved a sketch
     scale: float  # the sketcher's
-
-
-@kernel
-def pack_rows(rows: np.ndarray, origin: np.ndarray, scale: float, packed: np.ndarray) -> None:
-    for row in range(len(rows)):
-        ahead = min(row + 3, len(rows) - 1)
-        stage_row(rows, row, ahead, origin, scale, packed, row * packed.shape[1])
 
 
 @inline
@@ -190,48 +181,18 @@ def _survivors(
     masks: np.ndarray,
     found: np.ndarray,
 ) -> int:
-    """List the centres whose score is at least `least`. No branch depends on the scores."""
-    count, done = 0, 0
+    """List the centres whose score is at least `least`."""
     for center in range(start, stop, SCAN):
         scores = simd.load(products, at + center - start, SCAN)
         mask = simd.bits(scores - simd.load(targets.half_squares, center, SCAN) >= least)
-        put(masks, count, mask)
-        put(found, count, center)
-        count += mask != 0
-    while done < count:  # each takes its mask's lowest bit, and queues the rest again
-        mask, center = get(masks, done), get(found, done)
-        put(found, done, center + simd.lowest_bit(mask))
-        put(masks, count, mask & (mask - 1))
-        put(found, count, center)
-        count, done = count + (mask & (mask - 1) != 0), done + 1
-    return count
+        put(masks, (center - start) // SCAN, mask)
+    return list_masks(masks, (stop - start) // SCAN, start, found, 0)
 
 
 @inline
 def _square_to(points: Points, row: int, panel: Panel, targets: Targets, center: int) -> float:
     product = _product(points.packed, row, panel.words, center)
     return get(points.notes, 4 * row) + get(targets.squares, center) - 2 * panel.unit * product
-
-
-@bare
-def _settle(
-    rows: np.ndarray,
-    row: int,
-    panel: Panel,
-    found: np.ndarray,
-    squares: np.ndarray,
-    count: int,
-    most: float,
-) -> int:
-    """The nearest, by the definition, of the listed centres whose square is at most `most`."""
-    winner, least = -1, np.inf
-    for place in range(count):
-        if get(squares, place) <= most:
-            center = int(get(found, place))
-            exact = cost(rows, row, panel.exact, center, EUCLIDEAN)
-            if winner < 0 or exact < least or (exact == least and center < winner):
-                winner, least = center, exact
-    return winner
 
 
 @kernel
@@ -253,8 +214,8 @@ def search_rows(
     chunk = _CHUNK if n and get(labels, first) >= 0 else _UNLABELLED_CHUNK
     chunk = min(chunk, len(targets.half_squares))
     stride, listed = chunk + 16, np.empty(_BATCH, np.int32)
-    products, masks = aligned(_BATCH * stride, listed), np.empty(chunk + 2, np.int64)
-    found, squares = np.empty(chunk + 2, np.int32), np.empty(chunk + 2)
+    products, masks = aligned(_BATCH * stride, listed), np.empty(chunk // SCAN, np.int64)
+    found, squares = np.empty(chunk + SCAN, np.int32), np.empty(chunk + 2)
     guesses = np.empty(ROWS, np.int32)
     winners, bests = np.empty(_BATCH, np.int32), np.empty(_BATCH)
     # Twice the most by which rounding to 16 bits changes a distance, with room for float64's own.
@@ -309,14 +270,14 @@ def search_rows(
                     winner, best = center if own < best else winner, min(best, own)
                 most = (np.sqrt(max(best, 0.0)) + doubt) ** 2
                 if second <= most:
-                    winner = _settle(rows, first + row, panel, found, squares, n_found + 1, most)
+                    winner = settle(
+                        rows, first + row, panel.exact, found, squares, n_found + 1, most
+                    )
                     best = _square_to(points, row, panel, targets, winner)
                 put(winners, line, winner)
                 put(bests, line, best)
         for line in range(count):
-            row, winner = first + batch + line, get(winners, line)
-            put(changes.rows, n_changed, row)
-            put(changes.previous, n_changed, get(labels, row))
-            n_changed += winner != get(labels, row)
-            put(labels, row, winner)
+            n_changed = take_winner(
+                labels, first + batch + line, get(winners, line), changes, n_changed
+            )
     return n_changed

@@ -41,13 +41,15 @@ def _add_pair_products(builder: Any, total: Any, left: Any, right: Any) -> Any:
 
 
 def _add_byte_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    """Of two registers' worth of words. LLVM does not find this instruction by itself."""
+    """Of one or two registers' worth of words. LLVM does not find this instruction by itself."""
     register = ir.VectorType(_I32, simd.LANES)
     function = cgutils.get_or_insert_function(
         builder.module,
         ir.FunctionType(register, [register] * 3),
         f"llvm.x86.avx512.vpdpbusd.{32 * simd.LANES}",
     )
+    if total.type == register:
+        return builder.call(function, [total, unsigned, signed])
     halves = [
         builder.call(
             function, [simd.shuffle(builder, it, it, lanes) for it in (total, unsigned, signed)]

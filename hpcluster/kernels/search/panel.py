@@ -66,6 +66,13 @@ def stage_row(
         store_coordinates(words, at, whole, simd.convert(values, np.float32))
 
 
+@kernel
+def pack_rows(rows: np.ndarray, origin: np.ndarray, scale: float, packed: np.ndarray) -> None:
+    for row in range(len(rows)):
+        ahead = min(row + 3, len(rows) - 1)
+        stage_row(rows, row, ahead, origin, scale, packed, row * packed.shape[1])
+
+
 @inline
 def _scaled(centers: np.ndarray, center: int, column: int, origin: np.ndarray, scale: float) -> Any:
     d = centers.shape[1]

@@ -20,6 +20,7 @@ from hpcluster.kernels.search.steps import PRODUCTS, ROWS, STEP, step_sums
 
 PADDING = 16  # a code has a multiple of this many coordinates, whatever the vector width
 _BYTE_SHIFT = 128  # bytes in strips are unsigned
+UNSIGNED = 0x80808080  # flipping these bits makes them so
 
 
 @inline
@@ -42,7 +43,7 @@ def put_in_strips(
     codes: np.ndarray, chosen: np.ndarray, places: np.ndarray, strips: np.ndarray
 ) -> None:
     """Write codes[chosen[i]] into lane places[i] % ROWS of strip places[i] // ROWS."""
-    n_words, flip = codes.shape[1], np.uint32(0x80808080 if per_word(codes) == 4 else 0)
+    n_words, flip = codes.shape[1], np.uint32(UNSIGNED if per_word(codes) == 4 else 0)
     for point in range(len(places)):
         fetch_code(codes, get(chosen, min(point + 4, len(places) - 1)))
         place = np.int64(get(places, point))

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from typing import Self
-
 import numpy as np
 
-from hpcluster.core.costs import SketchCycles
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.search import axes
-from hpcluster.kernels.search.axes import NEVER, SCAN, Points, Sketcher, Targets
-from hpcluster.kernels.search.panel import LARGEST_LENGTH, Panel
-from hpcluster.kernels.search.steps import ROWS
+from hpcluster.kernels.search.axes import NEVER, Points, Sketcher, Targets
+from hpcluster.kernels.search.panel import LARGEST_LENGTH, Panel, pack_rows
+from hpcluster.kernels.search.shortlists import SCAN
 from hpcluster.kmeans.search.codes import (
     PAIRS,
     PER_WORD,
@@ -21,8 +17,8 @@ from hpcluster.kmeans.search.codes import (
     in_strips,
     padded,
 )
+from hpcluster.kmeans.search.filtering import Filter, sample_rows
 from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
-from hpcluster.kmeans.search.schedule import TileCosts
 from hpcluster.kmeans.search.sketching import BEST_CASE, Sketches, Trial
 from hpcluster.shard.block import Block, Key, Lifetime
 
@@ -30,33 +26,28 @@ _PACKED = Key("sketched rows in 16 bits", PAIRS, Lifetime.CACHE)
 _SKETCHES = {word: Key(f"sketches of {word.__name__}", word, Lifetime.CACHE) for word in PER_WORD}
 _NOTES = Key("notes on sketches", np.float64, Lifetime.CACHE)
 _MADE_BY = Key("sketcher", lifetime=Lifetime.CACHE)
-_KEPT = _PACKED, *_SKETCHES.values(), _NOTES, _MADE_BY
 
-_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS, _SAMPLED_BLOCKS = 1 << 20, 1024, 4
-_SLAB_VALUES = 1 << 17  # rows that are not kept are sketched so many at a time, in the cache
-_SLAB_WORK = 1e11  # products between two looks for a signal
-_LEAST_GAIN, _LEAST_CHANGE = 1.15, 1.08  # over the other search, and over the sketch in use
+_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 20, 1024
+_LEAST_CHANGE = 1.08  # a sketch must be so much quicker than the one in use
 _CHOOSING_PASSES = 1, 2, 5  # starting centres are often rows, and unlike later ones
-_UNPRUNED_PASSES = 2  # with which bounds begin
-_CYCLES = SketchCycles()
 _ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
 
 
-class AxesSearch:
-    """Used as `FullSearch` is. It leaves the work to the `other` search where it does not pay.
+class AxesSearch(Filter):
+    kept = _PACKED, *_SKETCHES.values(), _NOTES, _MADE_BY
 
-    That search's frame must hold 16-bit pairs.
-    """
-
-    def __init__(self, other: FullSearch, n_passes: int, always: bool = False) -> None:
-        self.shard, self._other, self._frame = other.shard, other, other.frame
-        self._n_passes, self._n_aimed, self._always = n_passes, 0, always
+    def __init__(self, other: FullSearch, n_passes: int, bar: float) -> None:
+        """Sketches are used if they take fewer than `bar` cycles for a row in a pass."""
+        super().__init__(other)
+        self._frame = other.frame
+        self._n_passes, self._n_aimed, self._bar = n_passes, 0, bar
         self._n_words = len(self._frame.origin) // 2  # of a packed row
         self._trial: Trial | None = None
         self._sketcher: Sketcher | None = None
         self._targets: Targets | None = None
         n_rows, d = sum(block.n_rows for block in self.shard.blocks), self.shard.n_features
-        self._sketches = Sketches(self._packed(self._sample()), d * 2 // 3, n_rows)
+        sample = sample_rows(self.shard, max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d))
+        self._sketches = Sketches(self._packed(sample), d * 2 // 3, n_rows)
 
     def aim(self, centers: np.ndarray) -> None:
         self._other.aim(centers)
@@ -75,10 +66,10 @@ class AxesSearch:
         trial, sketcher, targets = self._trial, self._sketcher, self._targets
         if not (trial and sketcher and targets and block.n_rows):
             return self._other.relabel(block, labels)
-        (k, d), panel = self._other.centers.shape, self._frame.view()[0]
+        k, panel = len(self._other.centers), self._frame.view()[0]
         changes, rows, n_changed = scratch.reserve(block.n_rows).changes, block.rows, 0
         kept = self._kept(block, trial, sketcher) if self._keeps(trial) else None
-        step = max(ROWS, int(_SLAB_WORK / (k * d)) if kept else _SLAB_VALUES // d)
+        step = self.slab_rows(k, kept is not None)
         for start in range(0, block.n_rows, step):
             self.shard.heed_signals()
             slab = slice(start, start + step)
@@ -91,34 +82,11 @@ class AxesSearch:
             )
         return listed_moves(n_changed)
 
-    def forget(self, block: Block) -> None:
-        block.drop(*_KEPT)
-        self._other.forget(block)
-
-    def close(self) -> None:
-        self.shard.drop_state(*_KEPT)
-        self._other.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        self.close()
-
-    def _sample(self) -> np.ndarray:
-        """Some of this rank's rows, evenly spaced in a few evenly spaced blocks."""
-        blocks = [block for block in self.shard.blocks if block.n_rows]
-        blocks = blocks[:: -(-len(blocks) // _SAMPLED_BLOCKS)]
-        count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // self.shard.n_features) // len(blocks)
-        steps = [-(-block.n_rows // count) for block in blocks]
-        parts = zip(blocks, steps, strict=True)
-        return np.concatenate([it.take(np.arange(0, it.n_rows, step)) for it, step in parts])
-
     def _packed(self, rows: np.ndarray, packed: np.ndarray | None = None) -> np.ndarray:
         frame = self._frame
         if packed is None:
             packed = empty_codes(len(rows), self._n_words, PAIRS)
-        axes.pack_rows(rows, frame.origin, frame.scale, packed)
+        pack_rows(rows, frame.origin, frame.scale, packed)
         return packed
 
     def _keeps(self, trial: Trial) -> bool:
@@ -131,12 +99,10 @@ class AxesSearch:
         def cycles(trial: Trial) -> float:
             return trial.cycles(k, d, self._n_passes if self._keeps(trial) else 1)
 
-        centers = coordinates_of(panel.words[:k]).astype(np.float32)
-        centers *= panel.unit
-        if self._n_aimed == 1:
-            self._bar = math.inf if self._always else self._other_cycles(centers) / _LEAST_GAIN
         if not self._trial and (self._n_aimed > 1 or cycles(BEST_CASE) > self._bar):
             return
+        centers = coordinates_of(panel.words[:k]).astype(np.float32)
+        centers *= panel.unit
         trials = list(self._sketches.trials(centers))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
@@ -144,23 +110,13 @@ class AxesSearch:
             self.shard.drop_state(*_SKETCHES.values())
             self._trial, self._sketcher = best, self._sketches.sketcher(best)
 
-    def _other_cycles(self, centers: np.ndarray) -> float:
-        """For a row in an average pass. Bounds prune the less, the more centres crowd a row."""
-        shard, n_passes = self.shard, self._n_passes
-        row_bytes = shard.n_features * shard.dtype.itemsize
-        unpruned = TileCosts(len(centers), self._frame.n_words, row_bytes, n_passes > 1).unpruned()
-        if n_passes <= _UNPRUNED_PASSES:
-            return unpruned / ROWS
-        left = _CYCLES.least_unpruned + _CYCLES.crowded_unpruned * self._sketches.crowding(centers)
-        return unpruned / ROWS * (left + (1 - left) * _UNPRUNED_PASSES / n_passes)
-
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
         made_by, n = block.notes.get(_MADE_BY), block.n_rows
         packed = block.array(_PACKED, n * self._n_words, made_by is None).reshape(n, -1)
         width, is_stale = trial.width // PER_WORD[trial.word], made_by is not sketcher
         sketches = block.array(_SKETCHES[trial.word], n * width, is_stale).reshape(n, -1)
         points = Points(packed, sketches, block.array(_NOTES, 4 * n, is_stale).reshape(n, 4))
-        step = max(ROWS, _SLAB_VALUES // self.shard.n_features)
+        step = self.slab_rows(1, are_kept=False)
         for slab in (slice(start, start + step) for start in range(0, n * is_stale, step)):
             if made_by is None:
                 self._packed(block.rows[slab], packed[slab])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from hpcluster.core.costs import TileCycles
+from hpcluster.core.costs import CROWDED_UNPRUNED, LEAST_UNPRUNED, TileCycles
 from hpcluster.kernels.search.steps import STEP
 
 # Guesses at passes that have not happened yet.
@@ -15,6 +15,7 @@ _VISITED_PER_ROOT_OF_CHANGES = 4
 _MOST_MET = 0.25  # the share of centres that a visited tile meets
 _MET_PER_ROOT_OF_K = 2
 _PASSES_BEFORE_PRUNING = 3  # their work is that of unpruned passes
+_UNPRUNED_PASSES = 2  # with which bounds begin
 _OWNERS_PER_WIDTH = 1.7  # along one axis, for a cell as wide as a cluster
 
 # When to sort, and when to stop pruning for a while.
@@ -71,6 +72,11 @@ class TileCosts(NamedTuple):
         visited = min(_LEAST_VISITED + _VISITED_PER_ROOT_OF_CHANGES * changed**0.5, _MOST_VISITED)
         n_met = max(STEP, min(_MOST_MET * self.k, STEP + _MET_PER_ROOT_OF_K * self.k**0.5))
         return self.pruned(visited, visited * n_met, min(changed / 2, _SETTLED_CHANGES))
+
+    def average_pass(self, crowding: float, n_passes: int) -> float:
+        """For wide rows. Bounds prune the less, the more centres crowd a row."""
+        left = LEAST_UNPRUNED + CROWDED_UNPRUNED * crowding
+        return self.unpruned() * (left + (1 - left) * min(_UNPRUNED_PASSES / n_passes, 1))
 
     def without_grid(self, n_passes: int) -> float:
         """All passes of a search by tiles, sorted once or never, whichever is quicker."""

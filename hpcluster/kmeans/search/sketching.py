@@ -23,7 +23,6 @@ _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
 _TRIAL_CENTERS = 2048
 # A few rows pass most of the centres that pass at all, so a long search is worth a longer trial.
 _TRIAL_ROWS, _MOST_TRIAL_ROWS, _PAIRS_PER_TRIAL_ROW = 64, 256, 1 << 23
-_NOT_MUCH = 1.6
 _UNCLIPPED = 0.9995  # the share of 8-bit coordinates that fit their box
 _AXIS_LENGTH = 32000  # in 16 bits
 # In 16 bits. Sketches are then so short that no sum of their products overflows.
@@ -66,11 +65,6 @@ class Sketches:
     @cached_property
     def _along(self) -> np.ndarray:
         return self._rows @ self._axes.T
-
-    def crowding(self, centers: np.ndarray) -> float:
-        """The share of the centres that are not much further from a row than its nearest is."""
-        squares = self._squares_to(centers)[1]
-        return float(np.mean(squares <= _NOT_MUCH**2 * squares.min(axis=1, keepdims=True)))
 
     def _squares_to(self, centers: np.ndarray) -> tuple[slice, np.ndarray]:
         count = min(self._n_rows * len(centers) // _PAIRS_PER_TRIAL_ROW, _MOST_TRIAL_ROWS)

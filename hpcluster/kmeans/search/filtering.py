@@ -1,0 +1,67 @@
+"""What the searches for wide rows share."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from hpcluster.kernels.search.steps import ROWS
+from hpcluster.kmeans.search.full import FullSearch
+from hpcluster.shard.block import Block, Key
+from hpcluster.shard.shard import Shard
+
+_SLAB_VALUES = 1 << 17  # rows that are not kept are rounded so many at a time, in the cache
+_SLAB_WORK = 1e11  # products between two looks for a signal
+_SAMPLED_BLOCKS = 4
+_CROWDING_ROWS, _CROWDING_CENTERS = 64, 2048
+_NOT_MUCH = 1.6
+
+
+def sample_rows(shard: Shard, count: int) -> np.ndarray:
+    """About so many of this rank's rows, evenly spaced in a few evenly spaced blocks."""
+    blocks = [block for block in shard.blocks if block.n_rows]
+    blocks = blocks[:: -(-len(blocks) // _SAMPLED_BLOCKS)]
+    steps = [-(-block.n_rows // (count // len(blocks))) for block in blocks]
+    parts = zip(blocks, steps, strict=True)
+    return np.concatenate([it.take(np.arange(0, it.n_rows, step)) for it, step in parts])
+
+
+def crowding(shard: Shard, centers: np.ndarray) -> float:
+    """The share of the centres that are not much further from a row than its nearest is."""
+    centers = centers[:: -(-len(centers) // _CROWDING_CENTERS)]
+    rows, centers = sample_rows(shard, _CROWDING_ROWS) - centers[0], centers - centers[0]
+    squares = np.einsum("ij,ij->i", centers, centers) - 2 * (rows @ centers.T)
+    squares += np.einsum("ij,ij->i", rows, rows)[:, None]
+    return float(np.mean(squares <= _NOT_MUCH**2 * squares.min(axis=1, keepdims=True)))
+
+
+class Filter:
+    """Used as `FullSearch` is. It leaves the work to the `other` search where it does not pay.
+
+    That search's frame must hold 16-bit pairs.
+    """
+
+    kept: tuple[Key, ...]  # in the blocks, between passes
+
+    def __init__(self, other: FullSearch) -> None:
+        self.shard, self._other = other.shard, other
+
+    def slab_rows(self, k: int, are_kept: bool) -> int:
+        """How many rows to search at a time."""
+        d = self.shard.n_features
+        return max(ROWS, int(_SLAB_WORK / (k * d)) if are_kept else _SLAB_VALUES // d)
+
+    def forget(self, block: Block) -> None:
+        block.drop(*self.kept)
+        self._other.forget(block)
+
+    def close(self) -> None:
+        self.shard.drop_state(*self.kept)
+        self._other.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
