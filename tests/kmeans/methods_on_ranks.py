@@ -144,7 +144,8 @@ def check_columns():
 
 def check_divided_sums(rows, weights):
     """In several messages each way, with empty clusters, and for every use of the means."""
-    divided._LEAST_VALUES, divided._MESSAGE_BYTES, parallel._SHARED_BYTES = 0, 1, 500
+    divided._LEAST_VALUES = divided._LEAST_OWN_VALUES = 0
+    divided._MESSAGE_BYTES, parallel._SHARED_BYTES = 1, 500
     few, splits = {"init": "random", "n_init": 1, "max_iter": 6}, ("rows", "2x2")
     check(KMeans(23, tol=0.01, **few), rows, weights, splits)
     check(KMeans(9, metric="cosine", **few), rows, None, splits)

@@ -74,10 +74,9 @@ def _grow(
     with (
         closing(thinned(shard, ROUGH_CENTERS, count, key)) if count else nullcontext(shard) as rows
     ):
-        levels = Levels(
-            rows, k, seeding.metric.unit_length, effort, key, seeding.monitor, seeding.name
-        )
-        return levels.run(most_rounds, on_round), *_exact_means(rows, k)
+        given = rows, k, seeding.metric.unit_length, effort, key, seeding.monitor, seeding.name
+        found = Levels(*given).run(most_rounds, on_round)  # their sums make room for the means
+        return found, *_exact_means(rows, k)
 
 
 def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:

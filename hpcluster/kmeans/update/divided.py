@@ -11,13 +11,15 @@ from hpcluster.metrics import Metric
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
-_LEAST_VALUES = 1 << 13  # of a rank's centres; for fewer, one reduction of them all is quicker
+# In all the centres, and in a rank's. For fewer, one reduction of all the sums is quicker.
+_LEAST_VALUES, _LEAST_OWN_VALUES = 1 << 18, 1 << 13
 _MESSAGE_BYTES = 1 << 21  # at a time, so that they stay in the cache
 
 
 def is_worth_dividing(shard: Shard, k: int) -> bool:
     n_ranks = shard.group.size
-    return 1 < n_ranks <= k and k * shard.n_features >= _LEAST_VALUES * n_ranks
+    least = max(_LEAST_VALUES, _LEAST_OWN_VALUES * n_ranks)
+    return 1 < n_ranks <= k and k * shard.n_features >= least
 
 
 class DividedMeans(Means):
