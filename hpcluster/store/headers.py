@@ -1,6 +1,6 @@
-"""Keep the HDF5 library from two kinds of damage that it meets on opening an object.
+"""Keep the HDF5 library from two kinds of damage that it does not notice in time.
 
-It fills as much memory as a text attribute claims to need. And it decodes a virtual dataset's
+It fills as much memory as a text claims to need. And it decodes a virtual dataset's
 mapping before it compares the checksum, so that a damaged one crashes it. The layouts are those
 of the HDF5 file format specification, "Data Object Headers".
 """
@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import IO
 
 import h5py
+import numpy as np
 
 from hpcluster.store.heaps import heap_object
 
@@ -24,7 +25,7 @@ _VARYING_LENGTH = 9  # a class of data type
 _SHARED = 0x02  # the flag of a message that lies elsewhere
 _TIMES, _THRESHOLDS, _ORDERED = 0x20, 0x10, 0x04  # the flags of a header of version 2
 _LONGEST_PREFIX = 34
-_REFERENCE = struct.Struct("<I12x")  # to a value of varying length, which it begins with
+_REFERENCE = np.dtype([("length", "<u4"), ("place", "V12")])  # to a value of varying length
 _WORD = 0xFFFFFFFF
 
 
@@ -47,6 +48,15 @@ class Headers:
                     self._check_mapping(*struct.unpack_from("<QI", content, 2))
         except (struct.error, IndexError) as error:
             raise OSError(f"the header at byte {address:,} is damaged") from error
+
+    def check_texts(self, dataset: h5py.Dataset, rows: slice) -> None:
+        """Raise OSError if these texts of a contiguous dataset claim more than the file holds."""
+        if self._is_usual and (offset := dataset.id.get_offset()) is not None:
+            start, stop, _ = rows.indices(dataset.size)
+            size = _REFERENCE.itemsize
+            stored = self._read(offset - self._base + start * size, (stop - start) * size)
+            if _total_length(stored) > self._n_bytes:
+                raise OSError(f"{dataset.name} has texts of an impossible length")
 
     def _check_mapping(self, address: int, index: int) -> None:
         if index == 0:  # it maps nothing
@@ -94,9 +104,12 @@ def _claimed_length(attribute: bytes) -> int:
     start = 8 + (version >= 3) + name
     if (version > 1 and flags) or attribute[start] & 0x0F != _VARYING_LENGTH:
         return 0
-    values = attribute[start + kind + space :]
-    whole = values[: len(values) - len(values) % _REFERENCE.size]
-    return sum(length for (length,) in _REFERENCE.iter_unpack(whole))
+    return _total_length(attribute[start + kind + space :])
+
+
+def _total_length(references: bytes) -> int:
+    count = len(references) // _REFERENCE.itemsize
+    return int(np.frombuffer(references, _REFERENCE, count)["length"].sum())
 
 
 @functools.lru_cache(4)  # a search opens one dataset several times

@@ -30,7 +30,6 @@ from hpcluster.store.results.version_1 import check_centers_by_sample
 _WHOLE_BYTES = 1 << 24  # a file up to this size is checked whole, whatever is wanted of it
 _PICKLE = "the pickled estimator"
 _PIECE_ROWS = 16 * RUN_ROWS
-_TEXT_REFERENCE = np.dtype([("length", "<u4"), ("place", "V12")])  # an entry of varying length
 _TEXT_BYTES = 64  # of a short str object
 _MOST_COMPRESSION = 2000  # deflate's limit is about half of this
 # What h5py and the code that unpacks a result raise when the file is not as they expect.
@@ -44,15 +43,15 @@ class ResultFile:
     """An open result. A method that meets damage raises `InputError`, and names the place."""
 
     def __init__(self, file: h5py.File, stream: IO[bytes], name: Path | str) -> None:
-        self._file, self._stream, self.name = file, stream, name
+        self._file, self.name = file, name
         self._n_bytes = stream.seek(0, os.SEEK_END)
         self._manifest: dict[str, int] | None = None
         self._per_row: dict[str, tuple[h5py.Dataset, np.ndarray | None]] = {}
         if not {"format_version", "algorithm"} <= set(file.attrs):
             raise InputError(f"{name} is no hpcluster result; name what -o wrote")
-        headers = Headers(file, stream)
+        self._headers = Headers(file, stream)
         for group in {"/", "input"} & {"/", *file}:  # those with attributes
-            headers.check(h5py.h5o.get_info(file[group].id).addr)
+            self._headers.check(h5py.h5o.get_info(file[group].id).addr)
         self.version = int(_attribute(file, "format_version"))
         if self.version > layout.FORMAT_VERSION:
             raise InputError(
@@ -255,13 +254,8 @@ class ResultFile:
         return dataset
 
     def _values(self, dataset: h5py.Dataset, rows: slice | None = None) -> np.ndarray:
-        """HDF5 fills as much memory as a text claims to need, so the claims are checked first."""
-        if dataset.dtype.kind == "O" and (offset := dataset.id.get_offset()) is not None:
-            start, stop, _ = (rows or slice(None)).indices(dataset.size)
-            self._stream.seek(offset + start * _TEXT_REFERENCE.itemsize)
-            references = self._stream.read((stop - start) * _TEXT_REFERENCE.itemsize)
-            if np.frombuffer(references, _TEXT_REFERENCE)["length"].sum() > self._n_bytes:
-                raise ValueError(f"{dataset.name} has texts of an impossible length")
+        if dataset.dtype.kind == "O":
+            self._headers.check_texts(dataset, rows or slice(None))
         return dataset[rows or ...]
 
     def _verify(self, entry: str, checksum: int) -> None:

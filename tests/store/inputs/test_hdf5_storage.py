@@ -273,6 +273,18 @@ def test_a_huge_unwritten_dataset_is_refused_without_memory(refusal, tmp_path, h
     assert "never written" in message and peak < 50e6
 
 
+@pytest.mark.parametrize("user_block", [0, 512])
+def test_a_text_that_claims_a_gigabyte_is_refused_unread(read, refusal, tmp_path, user_block):
+    with h5py.File(path := tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        file["data"], file["ids"] = ROWS[:3], list("abc")
+        offset = file["ids"].id.get_offset()
+    assert read(path).ids == list("abc")
+    content = bytearray(path.read_bytes())
+    content[offset + 3] = 0x40
+    path.write_bytes(content)
+    assert "/ids has texts of an impossible length" in refusal(path)
+
+
 @pytest.mark.parametrize("heap", [0, -1])
 def test_a_zeroed_heap_of_strings_is_refused(refusal, tmp_path, heap):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
+import h5py
 import numpy as np
 from h5py import h5s, h5z
 
@@ -43,6 +44,8 @@ class LibraryArray(StoredArray):
         if not all(lengths):
             return np.empty(lengths, self.dtype)
         dataset = self.handles.dataset(self.path, self.name, self.dtype.hasobject)
+        if self.dtype.kind == "O" and len(box) == 1 and not h5py.check_ref_dtype(self.dtype):
+            self.handles.headers(self.path).check_texts(dataset, box[0])
         if not self.verbatim:
             return dataset[box]
         values, space = np.empty(lengths, self.dtype), dataset.id.get_space()
