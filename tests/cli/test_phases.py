@@ -4,6 +4,7 @@ import gzip
 import io
 import signal
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +135,18 @@ def test_an_input_that_cannot_be_opened_within_the_budget_is_refused(cli, monkey
         refused = cli("convert", name, "-o", "no.h5", "--memory", "1M")
         assert refused.returncode == 2 and "allow more with --memory" in refused.stderr
         assert cli("convert", name, "-o", "out.h5", "--overwrite", "--memory", "2M").returncode == 0
+
+
+def test_clubs_keeps_to_its_budget_on_very_wide_rows(cli):
+    np.save("wide.npy", blobs(400, 4000, 3)[0].astype(np.float32))
+    words = "clubs", "wide.npy", "--memory", "80M", "--threads", 1, "--overwrite"
+    assert cli(*words).returncode == 0  # it may compile
+    tracemalloc.start()
+    try:
+        assert cli(*words).returncode == 0
+        assert tracemalloc.get_traced_memory()[1] < 80 << 20  # one 4,000 x 4,000 matrix is more
+    finally:
+        tracemalloc.stop()
 
 
 def test_convert_is_broken_off(rows, cli, monkeypatch, tmp_path):
