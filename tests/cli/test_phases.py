@@ -147,6 +147,8 @@ def test_clubs_keeps_to_its_budget_on_very_wide_rows(cli):
         assert tracemalloc.get_traced_memory()[1] < 80 << 20  # one 4,000 x 4,000 matrix is more
     finally:
         tracemalloc.stop()
+    np.save("wide.npy", np.zeros((1000, 4000), np.uint8))
+    assert "sample of CLUBS|| needs about" in cli(*words, "--memory", "10M").stderr
 
 
 def test_convert_is_broken_off(rows, cli, monkeypatch, tmp_path):
