@@ -58,6 +58,15 @@ def test_every_one_of_many_unequal_clusters_is_found(d):
     assert adjusted_rand_score(truth, KMeans(400, random_state=0).fit_predict(rows)) > 0.998
 
 
+def test_quick_effort_parts_clusters_whose_costs_look_ordinary():
+    """In wide and noisy rows, two clusters under one centre cost little more than a large one."""
+    rng = np.random.default_rng(0)
+    truth = rng.choice(400, 24_000, p=rng.dirichlet(np.full(400, 4.0)))
+    noise = rng.normal(0, 0.2, (len(truth), 64))
+    rows = rng.random((400, 64))[truth] + noise
+    assert KMeans(400, effort="quick", random_state=0).fit(rows).inertia_ < 1.03 * np.sum(noise**2)
+
+
 def test_a_far_handful_gets_its_centre_when_the_rows_are_thinned():
     rows = smooth_rows(30_000, 8)
     rows[:4] += 500

@@ -19,6 +19,6 @@ class Effort(NamedTuple):
 
 EFFORTS = Registry(
     "effort",
-    Effort("quick", 16, 5, 8, 2, 0.04, 2e-3),
+    Effort("quick", 24, 5, 8, 2, 0.04, 2e-3),
     Effort("normal", 32, 6, 12, 4, 0.004, 2e-5),
 )

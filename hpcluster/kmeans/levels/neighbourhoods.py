@@ -84,7 +84,12 @@ class Neighbourhoods:
         places = slots.slot_of[changed]
         order = np.argsort(places)  # a strip is written while it is in the cache
         changed, places = changed[order], places[order]
-        put_in_strips(clusters.centers.codes, changed, places, slots.strips)
+
+        def put(part: tuple[int, int]) -> None:
+            some = slice(*part)
+            put_in_strips(clusters.centers.codes, changed[some], places[some], slots.strips)
+
+        in_parts(put, len(changed), len(self._grid.origin), self._shard.n_threads)
         slots.squares[places] = clusters.centers.sums[changed, 0]
         slots.masses[places], slots.weights[places] = (
             clusters.masses[changed],

@@ -8,6 +8,7 @@ from contextlib import closing, nullcontext
 import numpy as np
 
 from hpcluster.core.monitor import State
+from hpcluster.core.threads import in_parts
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kmeans.levels.efforts import EFFORTS
 from hpcluster.kmeans.levels.fit import Levels, Progress
@@ -81,7 +82,7 @@ def _grow(
 
 def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Collective. Each cluster's mean and weight, from its rows as they are."""
-    group, d, survey = shard.group, shard.n_features, shard.survey
+    group, d = shard.group, shard.n_features
     is_worth_summing = shard.n_samples > _ROWS_WORTH_SUMMING * k * group.size
     if is_worth_summing or (shard.streamed and group.size == 1):
         return exact_means(shard, k, lambda block: block.state(CLUSTER))
@@ -91,23 +92,41 @@ def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
         weights = block.weights[places] if shard.weighted else np.ones(len(places))
         return Order(places, block.state(CLUSTER)[places], weights.view(np.int64))
 
-    def average(own: np.ndarray, deliveries: Iterable[Delivery]) -> None:
-        sums, masses = row_format.zeros(len(own), d), weight_format.zeros(len(own), 1)
-        for rows, clusters, weights, _ in deliveries:
-            labels, weights = own.searchsorted(clusters).astype(np.int32), weights.view(np.float64)
-            row_format.add(sums, rows, weights if shard.weighted else NO_WEIGHTS, labels)
-            weight_format.add(masses, weights[:, None], labels=labels)
-        numbers, found = own * group.size + group.rank, weight_format.to_floats(masses)[:, 0]
-        totals[numbers] = found
-        means[numbers] = mean_rows(row_format.to_floats(sums), np.where(found, found, 1), shard)
-
-    row_format, weight_format = survey.row_format(), survey.weight_format()
     means, totals, like = np.zeros((k, d)), np.zeros(k), np.empty((1, d), shard.dtype)
     deliveries = deliver(shard, order, lambda block: block.rows, like, not shard.streamed)
     if shard.streamed:  # the rows are read once, and so all the own sums are held at once
-        average(np.arange(n_owned(k, group)), deliveries)
+        _average(shard, np.arange(n_owned(k, group)), deliveries, means, totals)
     else:
         for delivery in deliveries:
-            average(np.unique(delivery.clusters), [delivery])
+            _average(shard, np.unique(delivery.clusters), [delivery], means, totals)
     group.share(np.arange(group.rank, k, group.size), means, totals)
     return means, totals
+
+
+def _average(
+    shard: Shard,
+    own: np.ndarray,
+    deliveries: Iterable[Delivery],
+    means: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Fill in the means and weights of these `own` clusters, all of whose rows are delivered."""
+    row_format, weight_format = shard.survey.row_format(), shard.survey.weight_format()
+    d, numbers = shard.n_features, own * shard.group.size + shard.group.rank
+    sums, masses = row_format.zeros(len(own), d), weight_format.zeros(len(own), 1)
+
+    def add(part: tuple[int, int]) -> None:  # no two threads add to the same sum
+        some = np.where((labels >= part[0]) & (labels < part[1]), labels, -1)
+        row_format.add(sums, rows, weights if shard.weighted else NO_WEIGHTS, some)
+        weight_format.add(masses, weights[:, None], labels=some)
+
+    def divide(part: tuple[int, int]) -> None:
+        some = slice(*part)
+        totals[numbers[some]] = found = weight_format.to_floats(masses[some])[:, 0]
+        summed = row_format.to_floats(sums[some])
+        means[numbers[some]] = mean_rows(summed, np.where(found, found, 1), shard)
+
+    for rows, clusters, bits, _ in deliveries:
+        labels, weights = own.searchsorted(clusters).astype(np.int32), bits.view(np.float64)
+        in_parts(add, len(own), rows.size / len(own), shard.n_threads)
+    in_parts(divide, len(own), d, shard.n_threads)
