@@ -62,7 +62,7 @@ def test_quick_effort_parts_clusters_whose_costs_look_ordinary():
     """In wide and noisy rows, two clusters under one centre cost little more than a large one."""
     rng = np.random.default_rng(0)
     truth = rng.choice(400, 24_000, p=rng.dirichlet(np.full(400, 4.0)))
-    noise = rng.normal(0, 0.2, (len(truth), 64))
+    noise = rng.normal(0, 0.26, (len(truth), 64))
     rows = rng.random((400, 64))[truth] + noise
     assert KMeans(400, effort="quick", random_state=0).fit(rows).inertia_ < 1.03 * np.sum(noise**2)
 
