@@ -19,14 +19,17 @@ from hpcluster.model import Model, Shortfall
 from hpcluster.pic import graph
 from hpcluster.pic.labeling import PicModel
 from hpcluster.pic.landmarks import Landmarks, landmarks_at, place_landmarks
-from hpcluster.pic.links import link_landmarks, of_strays
+from hpcluster.pic.links import link_landmarks
 from hpcluster.pic.options import PicOptions
-from hpcluster.pic.power import slow_modes
+from hpcluster.pic.power import MOST_EXACT_MODES, slow_modes
+from hpcluster.pic.sketch import Step
+from hpcluster.pic.strays import in_tiny_clusters, links_among, of_strays
 from hpcluster.pic.votes import find_votes
 from hpcluster.shard.shard import Shard
 from hpcluster.source import Csr
 
 _CSR_ARRAYS = "data", "indices", "indptr"
+_MOST_ROUNDS = 8  # of clustering the landmarks again, without those of tiny clusters
 
 
 def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -> Model:
@@ -36,30 +39,38 @@ def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -
     """
     monitor, k = monitor or Monitor(), options.n_clusters
     check_count(shard, k)
-    key, arrays, group = stream_key(options.seed, "pic"), {}, shard.group
-    with monitor.phase("linking"):
-        if not options.takes_graph:
-            marks, links = _landmark_graph(shard, options, monitor, key)
-            arrays = {f"pic/{name}": values for name, values in marks._asdict().items()}
-            multiply = functools.partial(_multiply_links, links, group, monitor)
-            weights = degrees = multiply(np.ones((len(marks.points), 1)))[:, 0]
-        else:
-            multiply, weights = functools.partial(graph.multiply, shard), None
+    key, group, n_rows = stream_key(options.seed, "pic"), shard.group, shard.survey.n_weighted
+
+    def cluster(multiply: Step, degrees: np.ndarray, saving: Monitor) -> tuple[State, State]:
+        if (n_linked := int(np.count_nonzero(degrees))) < k:
+            what = "nodes with an edge" if options.takes_graph else "distinct rows"
+            finding = f"{shard.source.about.name} has only {n_linked} {what}"
+            fewer = functools.partial(dataclasses.replace, options, n_clusters=n_linked)
+            raise Shortfall(finding, n_linked, k, lambda: fit_pic(shard, fewer(), monitor))
+        with monitor.phase("iterating"):
+            given = multiply, degrees, k, options.max_iter, key, group, saving
+            modes = saving.step("pic/modes", lambda: slow_modes(*given))
+            weights = None if options.takes_graph else degrees
+            nodes = modes["vectors"], weights, k, options.seed, shard, saving
+            return modes, saving.step("pic/votes", lambda: find_votes(*nodes))
+
+    if options.takes_graph:
+        with monitor.phase("linking"):
+            multiply: Step = functools.partial(graph.multiply, shard)
             degrees = multiply(np.ones((shard.n_samples, 1)))[:, 0] * graph.well_connected(shard, k)
-    if (n_linked := int(np.count_nonzero(degrees))) < k:
-        what = "distinct rows" if arrays else "nodes with an edge"
-        finding = f"{shard.source.about.name} has only {n_linked} {what}"
-        raise Shortfall(
-            finding,
-            n_linked,
-            k,
-            lambda: fit_pic(shard, dataclasses.replace(options, n_clusters=n_linked), monitor),
-        )
-    with monitor.phase("iterating"):
-        given = multiply, degrees, k, options.max_iter, key, group, monitor
-        modes = monitor.step("pic/modes", lambda: slow_modes(*given))
-        nodes = modes["vectors"], weights, k, options.seed, shard, monitor
-        votes = monitor.step("pic/votes", lambda: find_votes(*nodes))
+        (modes, votes), arrays = cluster(multiply, degrees, monitor), {}
+    else:
+        with monitor.phase("linking"):
+            marks, links = _landmark_graph(shard, options, monitor, key)
+        multiply, degrees = _walk_on(links, group, monitor)
+        modes, votes = cluster(multiply, degrees, monitor)
+        for _ in range(_MOST_ROUNDS if k <= MOST_EXACT_MODES else 0):
+            if not (strays := in_tiny_clusters(votes["votes"], degrees, n_rows)).any():
+                break
+            marks, links = _without(strays, marks, links, shard, monitor)
+            multiply, degrees = _walk_on(links, group, monitor)
+            modes, votes = cluster(multiply, degrees, monitor.with_journal(None))
+        arrays = {f"pic/{name}": values for name, values in marks._asdict().items()}
     arrays |= {f"pic/{name}": values for name, values in votes.items()}
     arrays["pic/eigenvalues"] = modes["values"]
     with monitor.phase("labelling"):
@@ -79,11 +90,22 @@ def fit_pic(shard: Shard, options: PicOptions, monitor: Monitor | None = None) -
     return model
 
 
-def _multiply_links(links: Csr, group: Group, monitor: Monitor, vectors: np.ndarray) -> np.ndarray:
-    """Collective. Every rank holds all links, so they only agree on whether to stop."""
-    with group.together():
-        monitor.journal.check()
-    return graphs.multiply(links, vectors)
+def _walk_on(links: Csr, group: Group, monitor: Monitor) -> tuple[Step, np.ndarray]:
+    """Collective. What multiplies the links by vectors, and the landmarks' degrees."""
+
+    def multiply(vectors: np.ndarray) -> np.ndarray:
+        with group.together():  # every rank holds all links, so they only agree on whether to stop
+            monitor.journal.check()
+        return graphs.multiply(links, vectors)
+
+    return multiply, multiply(np.ones((links.shape[0], 1)))[:, 0]
+
+
+def _without(
+    strays: np.ndarray, marks: Landmarks, links: Csr, shard: Shard, monitor: Monitor
+) -> tuple[Landmarks, Csr]:
+    """Collective."""
+    return landmarks_at(marks.points[~strays], shard, monitor), links_among(links, ~strays)
 
 
 def _landmark_graph(
@@ -94,12 +116,17 @@ def _landmark_graph(
     )
     monitor.listener.note(f"placed {len(placed['points']):,} landmarks")
 
+    k, group = options.n_clusters, shard.group
+
+    def eigenvalues(links: Csr) -> np.ndarray:
+        walk, unsaved = _walk_on(links, group, monitor), monitor.with_journal(None)
+        return slow_modes(*walk, k, options.max_iter, key, group, unsaved)["values"]
+
     def link() -> State:
         marks = Landmarks(**placed)
         links = link_landmarks(shard, marks, key)
-        if (strays := of_strays(links, shard.survey.n_weighted, options.n_clusters)).any():
-            marks = landmarks_at(marks.points[~strays], shard, monitor)
-            links = link_landmarks(shard, marks, key)
+        if (strays := of_strays(links, shard.survey.n_weighted, k, eigenvalues)).any():
+            marks, links = _without(strays, marks, links, shard, monitor)
         return marks._asdict() | {name: getattr(links, name) for name in _CSR_ARRAYS}
 
     linked = placed | monitor.step("pic/links", link)

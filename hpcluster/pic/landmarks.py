@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from hpcluster.core.monitor import Monitor
 from hpcluster.core.randomness import stream_key
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.sparse import graphs
+from hpcluster.kmeans.far_rows import find_far_rows
 from hpcluster.kmeans.fit import fit_anyway
 from hpcluster.kmeans.nearest import Costs
 from hpcluster.kmeans.options import KMeansOptions
@@ -19,6 +22,7 @@ from hpcluster.metrics import EUCLIDEAN
 from hpcluster.pic.options import PicOptions
 from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
+from hpcluster.source import densify
 
 CANDIDATES = 24  # a row's ties are among this many neighbours of its nearest landmark
 TIES = 8  # fewer let the graph of a small input fall apart
@@ -26,6 +30,7 @@ _LEAST_LANDMARKS, _LANDMARKS_PER_CLUSTER = 400, 12
 _MOST_SEARCHED = 1200  # landmarks that the default start of k-means places
 _ROUNDS = 8  # in which more than that are drawn
 _ITERATIONS = 6  # of Lloyd's, to even those out
+_FAR_SHARE = 1 / 8  # of the landmarks, at most, for rows far from all others
 _FEW_COLUMNS = 32
 _DIFFERENCES_AT_ONCE = 1 << 23
 
@@ -55,9 +60,25 @@ def landmark_fit(options: PicOptions, count: int) -> KMeansOptions:
 
 
 def place_landmarks(shard: Shard, options: PicOptions, monitor: Monitor) -> Landmarks:
-    """Collective. There are at least k, unless the distinct rows are fewer."""
+    """Collective. There are at least k, unless the distinct rows are fewer.
+
+    k-means would spend a landmark on each far row, so those get a share that is drawn at random.
+    """
+    k, key = options.n_clusters, stream_key(options.seed, "strays")
+    count = landmark_count(options, shard.survey.n_weighted, shard.n_features)
+    if not (far := find_far_rows(shard, key)):
+        return landmarks_at(_centers(shard, count, options, monitor), shard, monitor)
+    drawn = far.sample(shard, math.ceil(_FAR_SHARE * count), 0, stream_key(key, "far")).rows
+    own = np.unique(densify(drawn), axis=0)
+    with closing(far.others(shard, count, options.seed)) as others:
+        count = min(max(count - len(own), k), others.n_samples)
+        points = np.vstack([_centers(others, count, options, monitor), own])
+    return landmarks_at(points, shard, monitor)
+
+
+def _centers(shard: Shard, count: int, options: PicOptions, monitor: Monitor) -> np.ndarray:
+    """Collective. Up to `count` centres that cover the rows."""
     k, n = options.n_clusters, shard.survey.n_weighted
-    count = landmark_count(options, n, shard.n_features)
     rough = landmark_fit(options, count)
     if rough.init == "random":
         start = _spread_rows(shard, count, stream_key(options.seed, "landmarks"), monitor)
@@ -65,8 +86,7 @@ def place_landmarks(shard: Shard, options: PicOptions, monitor: Monitor) -> Land
     model = fit_anyway(shard, rough, monitor.quiet(), "pic/landmarks/fit")
     # Where most have many rows, a landmark of very few is an outlier, and would trap the walk.
     sound = model.sizes >= (4 if n >= 12 * count else 1)
-    points = model.centers[sound if sound.sum() >= 2 * k else model.sizes > 0]
-    return landmarks_at(points, shard, monitor)
+    return model.centers[sound if sound.sum() >= 2 * k else model.sizes > 0]
 
 
 def landmarks_at(points: np.ndarray, shard: Shard, monitor: Monitor) -> Landmarks:

@@ -28,11 +28,6 @@ _WHOLE_MASS = 2.0**60  # links are added as whole numbers, which is exact in any
 _LEAST_LOOP = 1e-12  # the share of its link to itself that keeps a lone landmark in the graph
 _AT_ONCE = 1 << 13  # rows
 _LANDMARKS_AT_ONCE = 2048
-# Strays are a component of a few rows, which are also few beside a cluster's even share.
-_FEW_ROWS, _SMALL_SHARE = 25, 0.1
-# The weakest link that joins a component, in rows, and the share of all rows that may then be
-# strays. Where the first would shatter thin clusters, the second still finds the far strays.
-_JOININGS = (0.05, 0.03), (1e-6, 0.1)
 
 
 class Ties(NamedTuple):
@@ -97,18 +92,3 @@ def _link_matrix(links: np.ndarray, neighbours: np.ndarray, monitor: Monitor) ->
     pairs = np.concatenate(cells)
     indptr = np.searchsorted(pairs, np.arange(m + 1) * m)
     return Csr(np.concatenate(totals), (pairs % m).astype(np.int32), indptr, (m, m))
-
-
-def of_strays(links: Csr, n_rows: int, k: int) -> np.ndarray:
-    """Which landmarks stand for strays, where the walk would be trapped and take a cluster."""
-    m, starts = links.shape[0], links.row_of_entries()
-    rows = np.bincount(starts, links.data, m) * n_rows + 1  # each link to itself lacks one row
-    for weakest, most_strays in _JOININGS:
-        ends = np.where(links.data * n_rows >= weakest, links.indices, starts).astype(np.int32)
-        parents = np.arange(m)
-        graphs.join_components(parents, links._replace(indices=ends), 0)
-        graphs.point_to_roots(parents)
-        few = np.bincount(parents, rows, m)[parents] < min(_FEW_ROWS, _SMALL_SHARE * n_rows / k)
-        if rows[few].sum() <= most_strays * n_rows and m - few.sum() >= k:
-            return few
-    return np.zeros(m, bool)

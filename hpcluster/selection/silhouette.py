@@ -12,10 +12,10 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import silhouette as kernels
 from hpcluster.kernels.kmeans.silhouette import FOLDS
 from hpcluster.metrics import Metric
-from hpcluster.shard.pilot import affordable_rows, without_offsets
+from hpcluster.shard.pilot import WELL_FILLED, affordable_rows, without_offsets
 from hpcluster.shard.shard import Shard
 from hpcluster.shard.stratified import Drawn, draw_within
-from hpcluster.source import Csr, Rows
+from hpcluster.source import Csr, Rows, densify
 
 _EXACT_ROWS = 8000
 _EXACT_EFFORT = 1 << 29  # rows² × values in a row
@@ -99,8 +99,8 @@ def _scores(
 
 def _costs_to(rows: Rows, order: np.ndarray, metric: Metric) -> Callable[[np.ndarray], np.ndarray]:
     """A function of row numbers that gives their costs to rows[order]."""
-    if not isinstance(rows, Csr):
-        wide = rows.astype(np.float64)
+    if not isinstance(rows, Csr) or len(rows.data) >= WELL_FILLED * math.prod(rows.shape):
+        wide = densify(rows).astype(np.float64)
         lanes = np.ascontiguousarray(wide[order].reshape(len(order) // 32, 32, -1).swapaxes(1, 2))
         return lambda numbers: kernels.costs_to(wide[numbers], lanes, metric.code)
     from scipy import sparse

@@ -15,13 +15,12 @@ from hpcluster.kmeans.options import KMeansOptions
 from hpcluster.metrics import EUCLIDEAN, METRICS
 from hpcluster.model import Model, Shortfall
 from hpcluster.selection.scores import score_labels
-from hpcluster.shard.pilot import MOST_VALUES, csr_of_cells
+from hpcluster.shard.pilot import MOST_VALUES, WELL_FILLED, csr_of_cells
 from hpcluster.shard.sampling import random_rows
 from hpcluster.shard.shard import Shard
 from hpcluster.source import ArraySource, Csr, Rows, densify
 
 _NULL_ROWS = 2000  # and some more for each cluster
-_WELL_FILLED = 0.25  # the share of cells with an entry, in a column or in all
 _MARGIN = 0.08  # of the silhouette by chance
 
 
@@ -67,7 +66,7 @@ def silhouette_by_chance(shard: Shard, options: KMeansOptions, sizes: np.ndarray
     if k == 1:
         return math.nan
     count = _NULL_ROWS + 32 * k
-    shuffles = shard.sparse and shard.source.values_per_row < _WELL_FILLED * shard.n_features
+    shuffles = shard.sparse and shard.source.values_per_row < WELL_FILLED * shard.n_features
     if not shuffles:
         count = min(count, max(256 + 4 * k, MOST_VALUES // shard.n_features))
     rows = shard.take_as_stored(np.sort(random_rows(shard, count, key)))
@@ -98,7 +97,7 @@ def _without_clusters(rows: Rows, key: int) -> Rows:
         # Entries that land in one cell are lost, which would leave holes in a well filled column.
         counts, by_column = np.bincount(rows.indices), np.argsort(rows.indices, kind="stable")
         ends = np.cumsum(counts)
-        for column in np.flatnonzero(counts > _WELL_FILLED * n):
+        for column in np.flatnonzero(counts > WELL_FILLED * n):
             entries = by_column[ends[column] - counts[column] : ends[column]]
             owners[entries] = random.permutation(n)[: counts[column]]
         return csr_of_cells(owners * rows.shape[1] + rows.indices, rows.data, rows.shape)

@@ -14,6 +14,7 @@ from hpcluster.source import Csr, Rows, Source, no_rows, stack_rows
 
 MOST_VALUES = 1 << 21  # in a sample, unless it would be left with very few rows
 _LEAST_ROWS = 256
+WELL_FILLED = 0.25  # sparse rows, or a column, with entries in this share of cells are as if dense
 
 
 def affordable_rows(source: Source, wanted: int) -> int:

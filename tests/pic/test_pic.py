@@ -5,7 +5,7 @@ import signal
 import h5py
 import numpy as np
 import pytest
-from samples import communities, topics
+from samples import STRAYS, blobs_with_strays, communities, topics
 from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
@@ -69,8 +69,32 @@ def test_strays_take_no_cluster_from_clusters_that_touch(n, n_strays):
     rng, truth = np.random.default_rng(1), np.arange(n) % 5
     rows = rng.normal(0, 8, (5, 4))[truth] + rng.normal(size=(n, 4))
     rows[np.arange(n_strays), rng.integers(4, size=n_strays)] = 9999
-    labels = PowerIterationClustering(5).fit_predict(rows)
+    labels = PowerIterationClustering(5, random_state=0).fit_predict(rows)
     assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.98
+
+
+@pytest.mark.parametrize("kind", STRAYS)
+@pytest.mark.parametrize(
+    "n, n_strays, metric",
+    [
+        (500, 20, "euclidean"),
+        (500, 20, "cosine"),
+        (3000, 60, "euclidean"),
+        (9000, 400, "euclidean"),
+    ],
+)
+def test_many_strays_cost_the_other_rows_nothing(n, n_strays, metric, kind):
+    _, rows, truth = blobs_with_strays(n, n_strays, kind, seed=1)
+    labels = PowerIterationClustering(5, metric=metric, random_state=0).fit_predict(rows)
+    assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.95
+
+
+@pytest.mark.parametrize("distance", [6, 100])
+def test_a_small_far_group_gets_a_cluster_only_if_there_is_one_to_spare(distance):
+    rows, truth = make_moons(3000, noise=0.05, random_state=0)
+    rows[:40], truth[:40] = np.random.default_rng(0).normal(distance, 0.1, (40, 2)), 2
+    two, three = (PowerIterationClustering(k, random_state=0).fit_predict(rows) for k in (2, 3))
+    assert adjusted_rand_score(truth[40:], two[40:]) == adjusted_rand_score(truth, three) == 1
 
 
 def test_sparse_points():
