@@ -11,6 +11,7 @@ from hpcluster.kernels.base.fetch import AHEAD
 WIDTH = 8
 N_BINS = 256  # one for each eight binary exponents
 HALF_BITS = 30
+_CACHED_LIMBS = 1 << 17
 
 
 @inline
@@ -145,6 +146,14 @@ def move_rows(
         row = simd.get(moved, at)
         ahead = simd.get(moved, min(at + lead, len(moved) - 1)) * d
         simd.prefetch(rows, ahead + d - 1)
+        if limbs.size > _CACHED_LIMBS:
+            following = min(at + 1, len(moved) - 1)
+            for label in (
+                simd.get(labels, simd.get(moved, following)),
+                simd.get(previous, following),
+            ):
+                for column in range(0, d if label >= 0 else 0, WIDTH):
+                    simd.prefetch_near(flat, label * size + column)
         weight = simd.get(weights, row) if len(weights) else 1.0
         add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic, ahead)
         if simd.get(previous, at) >= 0:

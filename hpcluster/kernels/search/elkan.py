@@ -17,7 +17,7 @@ import numpy as np
 from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import bare, inline, kernel, routine
 from hpcluster.kernels.base.simd import get, put
-from hpcluster.kernels.search.panel import aligned, stage_row
+from hpcluster.kernels.search.panel import aligned
 from hpcluster.kernels.search.rounding import (
     ERROR,
     SHIFT,
@@ -25,7 +25,6 @@ from hpcluster.kernels.search.rounding import (
     UNIT,
     Coded,
     distances,
-    fine_share,
     four_notes,
     four_products,
     measure_finely,
@@ -43,9 +42,6 @@ class Centers(NamedTuple):
     """They are padded to a multiple of SCAN with centres that are infinitely far away."""
 
     exact: np.ndarray  # (k, d) float64
-    origin: np.ndarray
-    scale: float
-    floats: np.ndarray  # (k, d padded to ROWS) float32: (centre - origin) × scale
     coded: Coded
     strips: np.ndarray
     columns: np.ndarray  # (4, padded) float32: the notes, transposed
@@ -61,13 +57,12 @@ class _Lists(NamedTuple):
     rivals: np.ndarray  # those of the tied rows, and then of the one row
     ends: np.ndarray  # of each tied row's rivals, after a zero
     tied: np.ndarray
-    values: np.ndarray  # a row in float32
+    fine_lows: np.ndarray
 
 
 @routine
 def _new_lists(centers: Centers) -> _Lists:
-    room, values = len(centers.drifts) + SCAN, aligned(centers.floats.shape[1], centers.floats)
-    values[:] = 0
+    room = len(centers.drifts) + SCAN
     return _Lists(
         np.empty(len(centers.drifts) // SCAN, np.int64),
         np.empty(room, np.int32),
@@ -75,7 +70,7 @@ def _new_lists(centers: Centers) -> _Lists:
         np.empty(BATCH * room, np.int32),
         np.zeros(BATCH + 1, np.int64),
         np.empty(BATCH, np.int32),
-        values,
+        np.empty(room),
     )
 
 
@@ -112,7 +107,6 @@ def _fetch_whole(rows: np.ndarray, row: int) -> None:
 
 @inline
 def _meet_rivals(
-    rows: np.ndarray,
     row: int,
     coded: Coded,
     centers: Centers,
@@ -154,7 +148,8 @@ def _meet_rivals(
     put(winners, row, get(rivals, start))
     if end == start + 1:
         return n_tied
-    _fetch_whole(rows, row)
+    _fetch_whole(coded.rests, row)
+    simd.prefetch_near(coded.fine_notes, 2 * row)
     put(lists.tied, n_tied, row)
     put(lists.ends, n_tied + 1, end)
     return n_tied + 1
@@ -169,23 +164,20 @@ def _break_ties(
     n_tied: int,
     winners: np.ndarray,
 ) -> int:
-    """In float32, and then by the definition. Returns the number of rivals."""
+    """By both codes, and then by the definition. Returns the number of rivals."""
     for tied in range(n_tied):
         row, start, stop = get(lists.tied, tied), get(lists.ends, tied), get(lists.ends, tied + 1)
-        stage_row(rows, row, row, centers.origin, centers.scale, lists.values, 0)
-        winner, reach, least, second = 0, INFINITY, INFINITY, INFINITY
+        winner, reach, least, second = 0, np.inf, np.inf, np.inf
         for at in range(start, stop):
             center = get(lists.rivals, at)
-            error = get(coded.notes, 4 * row + ERROR) + get(centers.coded.notes, 4 * center + ERROR)
-            error *= fine_share(centers.floats)
-            between = measure_finely(lists.values, centers.floats, center)
+            between, error = measure_finely(coded, row, centers.coded, center)
             low, reach = between - error, min(reach, between + error)
-            put(lists.lows, at - start, low)
+            put(lists.fine_lows, at - start, low)
             second = min(second, max(least, low))
             winner, least = center if low < least else winner, min(least, low)
         if second <= reach:
             winner = settle(
-                rows, row, centers.exact, lists.rivals[start:], lists.lows, stop - start, reach
+                rows, row, centers.exact, lists.rivals[start:], lists.fine_lows, stop - start, reach
             )
         put(winners, row, winner)
     return get(lists.ends, n_tied)
@@ -229,9 +221,7 @@ def meet_some(
                 put(crowded, n_crowded, row)
                 n_crowded += 1
             elif n_rivals > 1:
-                n_tied = _meet_rivals(
-                    rows, row, coded, centers, bounds, row, lists, n_tied, winners
-                )
+                n_tied = _meet_rivals(row, coded, centers, bounds, row, lists, n_tied, winners)
         n_fine += _break_ties(rows, coded, centers, lists, n_tied, winners)
     return n_crowded, n_fine
 
@@ -290,9 +280,7 @@ def meet_all(
             place, ahead = min(row, len(bounds) - 1), min(ahead, len(bounds) - 1)
             reach = _renew_all(products, line * stride, coded, row, centers, bounds, place)
             if _mark_rivals(bounds, place, ahead, reach, centers, lists.masks) > 1:
-                n_tied = _meet_rivals(
-                    rows, row, coded, centers, bounds, place, lists, n_tied, winners
-                )
+                n_tied = _meet_rivals(row, coded, centers, bounds, place, lists, n_tied, winners)
             else:
                 list_masks(lists.masks, len(lists.masks), 0, lists.products, 0)
                 put(winners, row, get(lists.products, 0))

@@ -8,24 +8,28 @@ import numpy as np
 
 from hpcluster.core.aligned import aligned_zeros
 from hpcluster.core.costs import ElkanCycles
+from hpcluster.kernels.base.cost_codes import EUCLIDEAN
 from hpcluster.kernels.base.distance import own_costs
 from hpcluster.kernels.base.simd import LANES
 from hpcluster.kernels.search import elkan
 from hpcluster.kernels.search.elkan import DRIFT, FAR, Centers
 from hpcluster.kernels.search.packing import BYTES_ARE_FAST
-from hpcluster.kernels.search.panel import LARGEST_LENGTH, pack_rows
+from hpcluster.kernels.search.panel import LARGEST_LENGTH
 from hpcluster.kernels.search.rounding import SQUARE, Coded, encode
 from hpcluster.kernels.search.shortlists import SCAN, take_winners
-from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kernels.search.strips import UNSIGNED
-from hpcluster.kmeans.search.codes import BYTES, PAIRS, PER_WORD, empty_codes, in_strips, padded
+from hpcluster.kmeans.search.codes import BYTES, PAIRS, PER_WORD, in_strips, padded
 from hpcluster.kmeans.search.filtering import Filter
 from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
 from hpcluster.shard.block import Block, Key, Lifetime
 
 _WORD = BYTES if BYTES_ARE_FAST else PAIRS
-_CODES = Key("rounded rows", _WORD, Lifetime.CACHE)
-_NOTES = Key("notes on rounded rows", np.float32, Lifetime.CACHE)
+_CODED = (  # as in `Coded`
+    Key("rounded rows", _WORD, Lifetime.CACHE),
+    Key("notes on rounded rows", np.float32, Lifetime.CACHE),
+    Key("what rounding took off rows", _WORD, Lifetime.CACHE),
+    Key("fine notes on rounded rows", np.float64, Lifetime.CACHE),
+)
 _BOUNDS = Key("lower bounds", np.uint16, Lifetime.CACHE)
 _EPOCH = Key("epoch of the lower bounds", lifetime=Lifetime.CACHE)
 
@@ -39,7 +43,7 @@ _FREE_TIES, _TIES_PER_CENTER = 3, 1 / 24  # for a row; any more take longer than
 
 def bytes_per_row(d: int, k: int) -> int:
     """What a row keeps between passes."""
-    return 4 * _words_in_code(d) + 16 + 2 * padded(k, SCAN)
+    return 8 * _words_in_code(d) + 32 + 2 * padded(k, SCAN)
 
 
 def cycles(d: int, k: int, tile_cycles: float | None) -> float:
@@ -61,12 +65,13 @@ class ElkanSearch(Filter):
     It gives way to the other search for good if codes are too coarse for these rows and centres.
     """
 
-    kept = _CODES, _NOTES, _BOUNDS, _EPOCH
+    kept = *_CODED, _BOUNDS, _EPOCH
 
     def __init__(self, other: FullSearch, centers: np.ndarray, keeps: bool) -> None:
         super().__init__(other)
         (k, d), survey = centers.shape, self.shard.survey
-        self._keeps, self._n_words, self._width = keeps, _words_in_code(d), padded(k, SCAN)
+        self._keeps, self._width = keeps, padded(k, SCAN)
+        self._widths = _words_in_code(d), 4, _words_in_code(d), 2
         self._origin, self._scale = np.zeros_like(other.frame.origin), other.frame.scale / _COARSER
         self._origin[:d] = centers.mean(axis=0).clip(survey.low, survey.high)
         self._exact, self._drifts, self._epoch = centers, np.zeros(k), 0
@@ -76,31 +81,23 @@ class ElkanSearch(Filter):
         previous, self._exact = self._exact, centers
         if self._has_given_way:
             return self._other.aim(centers)
-        (k, d), origin = centers.shape, self._origin.astype(np.float64)
-        code, every = self._other.metric.code, np.arange(k, dtype=np.int32)
-        if (
-            own_costs(centers, every[:0], origin[None, :d], code).max()
-            > (_FURTHEST / self._scale) ** 2
-        ):
+        k, coded = len(centers), self._new_codes(len(centers))
+        encode(centers, self._origin.astype(np.float64), self._scale, coded)
+        if not coded.notes[:, SQUARE].max() < _FURTHEST**2:
             return self._give_way()
-        self._drifts += np.sqrt(own_costs(centers, every, previous, code)) * (
-            self._scale * 1.000001
-        )
+        squares = own_costs(centers, np.arange(k, dtype=np.int32), previous, EUCLIDEAN)
+        self._drifts += np.sqrt(squares) * (self._scale * 1.000001)
         if self._drifts.max() > FAR / 2:
             self._drifts, self._epoch = np.zeros(k), self._epoch + 1
-        floats, coded = aligned_zeros((k, padded(d, ROWS)), np.float32), self._new_codes(k)
-        pack_rows(centers, origin, self._scale, floats)
-        encode(centers, origin, self._scale, coded)
         strips = in_strips(coded.codes, SCAN)
         if _WORD is BYTES:
             coded.codes[:] ^= UNSIGNED
+            coded.rests[:] ^= UNSIGNED
         coded.notes[:, DRIFT] = self._drifts
         columns, drifts = np.zeros((4, self._width), np.float32), np.zeros(self._width, np.uint16)
         columns[:, :k], columns[SQUARE, k:] = coded.notes.T, np.inf
         drifts[:k] = np.ceil(self._drifts + 0.01)  # above their roundings to float32 too
-        self._centers = Centers(
-            centers, self._origin, self._scale, floats, coded, strips, columns, drifts
-        )
+        self._centers = Centers(centers, coded, strips, columns, drifts)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
         if self._has_given_way or not block.n_rows:
@@ -111,17 +108,19 @@ class ElkanSearch(Filter):
         epoch, bounds = block.notes.get(_EPOCH), np.empty((1, self._width), np.uint16)
         step = self.slab_rows(k, self._keeps)
         if self._keeps:
-            codes = block.array(_CODES, n * self._n_words, epoch is None).reshape(n, -1)
-            notes = block.array(_NOTES, 4 * n, epoch is None).reshape(n, 4)
+            arrays = [
+                block.array(key, n * width, epoch is None).reshape(n, -1)
+                for key, width in zip(_CODED, self._widths, strict=True)
+            ]
             all_bounds = block.array(_BOUNDS, n * self._width).reshape(n, -1)
         else:
-            codes, notes = self._new_codes(min(step, n))
+            arrays = list(self._new_codes(min(step, n)))
         for start in range(0, n, step):
             self.shard.heed_signals()
             slab = slice(start, min(start + step, n))
             crowded = lists.every[: slab.stop - start]
             place = slab if self._keeps else slice(len(crowded))
-            coded = Coded(codes[place], notes[place])
+            coded = Coded(*(array[place] for array in arrays))
             bounds = all_bounds[slab] if self._keeps else bounds
             if epoch is None:
                 encode(rows[slab], self._origin, self._scale, coded)
@@ -138,7 +137,8 @@ class ElkanSearch(Filter):
         return listed_moves(take_winners(labels, winners, lists.changes))
 
     def _new_codes(self, count: int) -> Coded:
-        return Coded(empty_codes(count, self._n_words, _WORD), np.empty((count, 4), np.float32))
+        kinds = zip(_CODED, self._widths, strict=True)
+        return Coded(*(aligned_zeros((count, width), key.dtype) for key, width in kinds))
 
     def _give_way(self) -> None:
         with self._lock:
