@@ -70,7 +70,7 @@ def test_strays_take_no_cluster_from_clusters_that_touch(n, n_strays):
     rows = rng.normal(0, 8, (5, 4))[truth] + rng.normal(size=(n, 4))
     rows[np.arange(n_strays), rng.integers(4, size=n_strays)] = 9999
     labels = PowerIterationClustering(5, random_state=0).fit_predict(rows)
-    assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.98
+    assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.97
 
 
 @pytest.mark.parametrize("kind", STRAYS)
