@@ -12,6 +12,7 @@ from benchmarks.clubs import mixtures, shapes
 from hpcluster import CLUBS
 from hpcluster.clubs.adaptive import regions
 from hpcluster.clubs.adaptive.graph import build_graph
+from hpcluster.clubs.adaptive.louvain import Edges
 from hpcluster.clubs.adaptive.search import Search
 from hpcluster.clubs.sample import Draw, PointSample
 from hpcluster.clubs.tree import Boxes
@@ -74,6 +75,30 @@ def test_the_graph_has_the_true_neighbours_and_their_least_spanning_tree(n, d):
 )
 def test_shapes_are_followed_and_bells_stay_apart(kind, noise):
     assert_found(*shapes.draw(kind, 100, 3000, noise), least=0.95)
+
+
+@pytest.mark.parametrize(("seed", "n"), [(5, 0), (2, 100_000)])
+def test_patches_that_a_dense_line_joins_stay_apart(seed, n):
+    assert_found(
+        *shapes.draw("patches on a wire", seed, n), least=0.9
+    )  # the line has no true border
+
+
+def test_contracting_a_graph_adds_up_its_edges():
+    random = np.random.default_rng(0)
+    neighbours, chosen = (
+        random.integers(50, size=(50, 6), dtype=np.int32),
+        random.random((50, 6)) < 0.7,
+    )
+    dense = np.zeros((50, 50), int)
+    np.add.at(dense, (np.nonzero(chosen)[0], neighbours[chosen]), 1)
+    members = np.eye(7, dtype=int)[communities := np.arange(50) % 7]
+    expected = members.T @ (dense + dense.T) @ members
+    edges = Edges.both_ways(neighbours, chosen)
+    starts, others, weights, degrees = edges.contracted(communities)
+    assert np.array_equal(csr_array((weights, others, starts)).toarray(), expected)
+    assert np.array_equal(degrees, expected.sum(axis=1))
+    assert edges.quality(communities)[0] == pytest.approx(1 - expected.trace() / expected.sum())
 
 
 def test_curves_that_one_gaussian_straddles_are_divided():

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from hpcluster.clubs.adaptive.graph import NeighbourGraph, build_graph
+from hpcluster.clubs.adaptive.graph import NeighbourGraph, build_graph, renumbered
+from hpcluster.clubs.adaptive.louvain import Edges, louvain
 from hpcluster.clubs.adaptive.search import Search
 from hpcluster.clubs.adaptive.shapes import SPARSEST, Cells
 from hpcluster.clubs.components import Components, fit_shapes
@@ -21,7 +21,6 @@ from hpcluster.clubs.sharing import share_out
 from hpcluster.clubs.space import Space
 from hpcluster.clubs.state import FitState
 from hpcluster.core.randomness import stream_key
-from hpcluster.kernels.clubs import graphs as clubs_graphs
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import pick
 
@@ -57,18 +56,18 @@ def with_communities(
         return None
     graph.weights *= sample.mass / rate / search.row_weight
     edges = _adjacency(graph)
-    runs = share_out(shard, "finding communities", _N_RUNS, functools.partial(_louvain, edges))
+    runs = share_out(shard, "finding communities", _N_RUNS, functools.partial(louvain, edges))
 
     def decide() -> FitState | None:
         labels = state.mixture.label(graph.points)[0]
         found = _rejoined(graph, _consensus(edges, runs), labels, search.domain.least_variance)
-        (leak, modularity), (_, before) = _quality(edges, found), _quality(edges, labels + 1)
+        (leak, modularity), (_, before) = edges.quality(found), edges.quality(labels + 1)
         if leak > _MOST_LEAK or modularity <= before + _CLEAN_LEAK:
             return None
         noise = (labels < 0) & (graph.spacings > SPARSEST * np.median(graph.spacings))
-        present, numbers = np.unique(np.append(np.where(noise, -1, found), -1), return_inverse=True)
-        clusters = np.arange(len(present) - 1)
-        cells = Cells(numbers[:-1] - 1, np.full(len(clusters), -1), clusters)
+        present, numbers = renumbered(np.where(noise, -1, found))
+        clusters = np.arange(len(present))
+        cells = Cells(numbers, np.full(len(clusters), -1), clusters)
         return search.covering(state.dropping(state.mixture.clusters < 0), graph, cells, 0)
 
     return group.on_root(decide)
@@ -86,51 +85,19 @@ def _may_help(space: Space, state: FitState, graph: NeighbourGraph) -> bool:
     return bool(linked or (theirs != labels[labels >= 0]).sum() >= _CLEAN_LEAK * len(theirs))
 
 
-def _adjacency(graph: NeighbourGraph) -> Any:
-    """Symmetric, in CSR form. A small graph has small clusters, and takes fewer neighbours."""
-    from scipy import sparse
-
+def _adjacency(graph: NeighbourGraph) -> Edges:
+    """A small graph has small clusters, and takes fewer neighbours."""
     count = max(8, int(math.sqrt(len(graph)) / 3))
     near = graph.distances[:, :count] <= _LONGEST_EDGE * graph.distances[:, 2:3]
-    others, starts = graph.neighbours[:, :count][near], np.append(0, near.sum(axis=1).cumsum())
-    edges = sparse.csr_array((np.ones(len(others), np.int64), others, starts), (len(graph),) * 2)
-    return edges + edges.T
+    return Edges.both_ways(graph.neighbours[:, :count], near)
 
 
-def _contracted(edges: Any, communities: np.ndarray) -> Any:
-    """The graph with a node for each community."""
-    n = len(communities)
-    members = type(edges)((np.ones(n, np.int64), communities, np.arange(n + 1)))
-    return (members.T @ (edges @ members)).tocsr().sorted_indices()
-
-
-def _louvain(edges: Any, run: int, start: np.ndarray | None = None) -> np.ndarray:
-    """Blondel and others' method, with the nodes moved again after each contraction is undone."""
-    n = edges.shape[0]
-    order, degrees = np.random.default_rng(run).permutation(n), edges.sum(axis=1)
-    starts, others = edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False)
-
-    def moved(communities: np.ndarray) -> np.ndarray:
-        clubs_graphs.move_nodes(starts, others, edges.data, degrees, order, communities)
-        return np.unique(communities, return_inverse=True)[1]
-
-    found = moved(np.arange(n) if start is None else start)
-    return found if found.max() + 1 == n else moved(_louvain(_contracted(edges, found), run)[found])
-
-
-def _consensus(edges: Any, runs: list[np.ndarray]) -> np.ndarray:
+def _consensus(edges: Edges, runs: list[np.ndarray]) -> np.ndarray:
     """Ovelgönne and Geyer-Schulz's core groups: cluster again what no run divided."""
     cores = np.unique(np.column_stack(runs), axis=0, return_inverse=True)[1]
-    coarse = _contracted(edges, cores)
-    tries = (_louvain(coarse, run) for run in range(_N_FINAL_RUNS))
-    return _louvain(edges, 0, max(tries, key=lambda found: _quality(coarse, found)[1])[cores])
-
-
-def _quality(edges: Any, communities: np.ndarray) -> tuple[float, float]:
-    """The share of the edges that join two communities, and the modularity."""
-    between = _contracted(edges, communities)
-    within = between.trace() / between.sum()
-    return 1 - within, within - np.square(between.sum(axis=1) / between.sum()).sum()
+    coarse = edges.contracted(cores)
+    tries = (louvain(coarse, run) for run in range(_N_FINAL_RUNS))
+    return louvain(edges, 0, max(tries, key=lambda found: coarse.quality(found)[1])[cores])
 
 
 def _rejoined(

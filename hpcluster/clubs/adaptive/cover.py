@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from hpcluster.clubs.adaptive.graph import NeighbourGraph
-from hpcluster.clubs.adaptive.shapes import Cells, along_length
+from hpcluster.clubs.adaptive.necks import along_length
+from hpcluster.clubs.adaptive.shapes import Cells
 from hpcluster.clubs.components import Components
 from hpcluster.clubs.mixture import Mixture
 from hpcluster.clubs.state import FitState

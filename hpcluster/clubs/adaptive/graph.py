@@ -93,6 +93,12 @@ class NeighbourGraph:
         )
 
 
+def renumbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur, and the place of each among them. Label -1 stays, unlisted."""
+    present, places = np.unique(np.append(labels, -1), return_inverse=True)
+    return present[1:], places[:-1] - 1
+
+
 def distance_units(deviations: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """The columns' own units, but for as much as they plainly differ in scale.
 

@@ -180,6 +180,39 @@ def count_severed(
 
 
 @kernel
+def add_up_edges(
+    firsts: np.ndarray,
+    seconds: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    others: np.ndarray,
+    sums: np.ndarray,
+    degrees: np.ndarray,
+) -> None:
+    """A list of edges in CSR form, with repeats added up. `starts` and `degrees` start as 0."""
+    n = len(degrees)
+    ends, places = np.zeros(n + 1, np.int64), np.empty(n, np.int64)
+    for first in firsts:
+        ends[first + 1] += 1
+    for node in range(n):
+        ends[node + 1], places[node] = ends[node + 1] + ends[node], -1
+    for edge, first in enumerate(firsts):
+        others[ends[first]], sums[ends[first]] = seconds[edge], weights[edge]
+        ends[first] += 1
+    edge, count = 0, 0
+    for node in range(n):
+        while edge < ends[node]:
+            other, weight = others[edge], sums[edge]
+            if places[other] < starts[node]:
+                places[other], others[count], sums[count] = count, other, 0
+                count += 1
+            sums[places[other]] += weight
+            degrees[node] += weight
+            edge += 1
+        starts[node + 1] = count
+
+
+@kernel
 def move_nodes(
     starts: np.ndarray,
     others: np.ndarray,
