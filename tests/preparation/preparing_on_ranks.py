@@ -16,7 +16,10 @@ def digest(comm=None, n_threads=1):
     wide = (rng.integers(40, size=(3, 1100))[kinds] * rng.random((N_ROWS, 1100)) ** 30).round()
     narrow = (rng.integers(-300, 300, (3, 5))[kinds] + 90 * rng.random((N_ROWS, 5))).astype("f4")
     weights, shares = rng.random(N_ROWS) * (rng.random(N_ROWS) < 0.9), np.arange(5.0)
+    spoilt = wide.copy()
+    spoilt[[3, 200], 5:9] = [[1e30], [1e12]]
     cases = [
+        (sparse.csr_array(spoilt), weights, {"prepare": "pca:3"}),
         (sparse.csr_array(wide.astype("f4")), None, {"prepare": "normalize:1e4,log1p,pca:4"}),
         (wide.astype("f4"), weights, {"prepare": "pca:3", "scale": "standard"}),
         (sparse.csr_array(narrow.clip(0)), weights, {"scale": "robust"}),

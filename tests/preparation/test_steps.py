@@ -94,13 +94,28 @@ def test_components_of_many_columns_hold_the_exact_variance(kind):
     assert (found.var(axis=0, ddof=1) / exact.explained_variance_).min() > 0.99
 
 
-@pytest.mark.parametrize("kind, d", [("dense", 9), ("sparse", 9), ("dense", 1100)])
+@both_kinds
+@pytest.mark.parametrize("d", [9, 1100])
 @pytest.mark.parametrize("n_columns", [1, 9])
-def test_a_stray_takes_one_component_and_spoils_no_other(kind, d, n_columns):
+@pytest.mark.parametrize("strays", [[9999999999], [9.97e36, 1e20]])
+def test_strays_take_one_component_and_spoil_no_other(kind, d, n_columns, strays):
     rows, direction = counts(200, d), (np.arange(d) < n_columns) / np.sqrt(n_columns)
-    exact = PCA(2).fit_transform(rows[1:] - np.outer(rows[1:] @ direction, direction))
-    rows[0, :n_columns] = 9999999999
-    assert np.allclose(prepared(rows, kind, prepare="pca:3")[1:, 1:], exact, 0, 0.01)
+    others = rows[(n := len(strays)) :]
+    exact = PCA(2).fit_transform(others - np.outer(others @ direction, direction))
+    if n > 1:  # their ordinary values may count, so they are made to move no axis
+        rows[:n] = others.mean(axis=0)
+    rows[:n, :n_columns] = np.array(strays)[:, None]
+    assert np.allclose(prepared(rows, kind, prepare="pca:3")[n:, 1:], exact, 0, 0.01)
+
+
+@both_kinds
+@pytest.mark.parametrize("size", [1e10, 1e25])
+def test_a_huge_column_takes_one_component_and_spoils_no_other(kind, size):
+    rows = counts(200, 1100)
+    exact = PCA(2).fit_transform(rows)
+    rows[:, 1] = size * np.random.default_rng(0).random(200)
+    found = prepared(rows, kind, prepare="pca:3")[:, 1:]
+    assert np.linalg.norm(found - exact) < 0.2 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("rows", [np.ones((9, 3)), np.ones((1, 3)), np.ones((9, 1100))])

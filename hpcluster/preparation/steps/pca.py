@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,7 @@ from hpcluster.preparation.algebra import orthonormal, padded, product, repeated
 from hpcluster.preparation.axes import Axes, AxisSearch, block_width, principal_axes, search_bytes
 from hpcluster.preparation.covariance import Covariance, batches
 from hpcluster.preparation.moments import Passes
-from hpcluster.preparation.remainder import Remainder
+from hpcluster.preparation.remainder import Remainder, smaller_tiers
 from hpcluster.preparation.steps.base import Arrays, Columns, Step
 from hpcluster.source import Csr, Rows
 
@@ -24,6 +25,7 @@ _COVARIANCE_COPIES = 6
 _NULL_VARIANCE = 2.0**-84  # of an axis's squared extent; the axes' own rounding leaves less
 _SOUND_SHARE = 2.0**-20  # of the greatest variance, whose rounding then is too small to matter
 _SOUND_MARGIN = 2.0**8  # over the resolution
+_NOISE = 2.0**-44  # an entry of an axis that is smaller may be mere rounding
 
 
 class Pca(Step):
@@ -65,32 +67,39 @@ class Pca(Step):
 
     def learn(self, rows: Passes, monitor: Monitor, key: str) -> Arrays:
         """Where the sums round the lesser axes away, as beside a stray, those are found again
-        among the rows less their parts along the greater ones.
+        among the rows less their parts along the greater ones, and without the hugest rows.
         """
         chosen, count, d = self.chosen(), self.count, self.before.width
         covariance = whole = Covariance(rows, chosen)
         variances, axes, n_found = np.zeros(count), np.zeros((d, count)), 0
-        can_repeat = self._is_exact or not rows.sparse
-        while True:
-            found = self._find(covariance, count - n_found, rows.group, monitor, f"{key}/{n_found}")
+        used, pause = whole.used, monitor.journal.check
+        tiers = smaller_tiers(rows, used)
+        for turn in itertools.count():
+            name = f"{key}/{n_found}{'+' * turn}"
+            found = self._find(covariance, count - n_found, rows.group, monitor, name)
             # A component that is only rounding would pass for a real one, once it is scaled.
             real = found.variances > _NULL_VARIANCE * whole.squared_extents(found.axes)
             sound = found.variances >= _SOUND_SHARE * found.variances.max(initial=0)
-            if self._is_exact or not can_repeat:
+            if self._is_exact:
                 sound |= found.variances > _SOUND_MARGIN * covariance.resolution(found.axes)
             n_new = int(np.cumprod(real & sound).sum())
             variances[n_found : n_found + n_new] = found.variances[:n_new]
             axes[:, n_found : n_found + n_new] = found.axes[:, :n_new]
             if n_found and n_new:  # a stray would show the least overlap with the earlier axes
                 with rows.group.together():
-                    vectors = orthonormal(
-                        axes.T[: n_found + n_new].copy(), 0, monitor.journal.check
-                    )
+                    vectors = orthonormal(axes.T[: n_found + n_new].copy(), 0, pause)
                 axes[:, : len(vectors)] = vectors.T
             n_found += n_new
-            if not (n_new and can_repeat and n_found < min(count, whole.used.sum())):
-                return {"mean": whole.means, "axes": axes, "variances": variances}
-            covariance = Covariance(Remainder(rows, whole.means, axes[:, :n_found]), whole.used)
+            if n_found >= min(count, used.sum()):
+                break
+            if smaller := next(tiers, None):
+                rows, whole = smaller, Covariance(smaller, used)
+            elif not n_new:
+                break
+            axes[np.abs(axes) < _NOISE] = 0  # or they would spread a huge column over the others
+            left = Remainder(rows, whole.means, axes[:, :n_found], pause)
+            covariance = Covariance(left, used)
+        return {"mean": whole.means, "axes": axes, "variances": variances}
 
     def apply(self, rows: Rows) -> Rows:
         mean, axes, width = self._mapping
