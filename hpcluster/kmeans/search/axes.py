@@ -19,7 +19,7 @@ from hpcluster.kmeans.search.codes import (
 )
 from hpcluster.kmeans.search.filtering import Filter, sample_rows
 from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
-from hpcluster.kmeans.search.sketching import BEST_CASE, Sketches, Trial
+from hpcluster.kmeans.search.sketching import BEST_CASE, FINE_CASE, Sketches, Trial
 from hpcluster.shard.block import Block, Key, Lifetime
 
 _PACKED = Key("sketched rows in 16 bits", PAIRS, Lifetime.CACHE)
@@ -28,6 +28,7 @@ _NOTES = Key("notes on sketches", np.float64, Lifetime.CACHE)
 _MADE_BY = Key("sketcher", lifetime=Lifetime.CACHE)
 
 _SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 20, 1024
+_FEW_AXES = 64
 _LEAST_CHANGE = 1.08  # a sketch must be so much quicker than the one in use
 _CHOOSING_PASSES = 1, 2, 5  # starting centres are often rows, and unlike later ones
 _ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
@@ -45,9 +46,7 @@ class AxesSearch(Filter):
         self._trial: Trial | None = None
         self._sketcher: Sketcher | None = None
         self._targets: Targets | None = None
-        n_rows, d = sum(block.n_rows for block in self.shard.blocks), self.shard.n_features
-        sample = sample_rows(self.shard, max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d))
-        self._sketches = Sketches(self._packed(sample), d * 2 // 3, n_rows)
+        self._sketches: Sketches | None = None
 
     def aim(self, centers: np.ndarray) -> None:
         self._other.aim(centers)
@@ -103,12 +102,28 @@ class AxesSearch(Filter):
             return
         centers = coordinates_of(panel.words[:k]).astype(np.float32)
         centers *= panel.unit
+        n_passes = self._n_passes if self._keeps(BEST_CASE) else 1
+        if not self._sketches:
+            # Finding many axes takes long, so see first whether a few leave much to gain.
+            self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
+            least = min(map(cycles, self._sketches.trials(centers)))
+            if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
+                count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
+                self._sketches = self._sketches_up_to(d, count)
         trials = list(self._sketches.trials(centers))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
         if cycles(best) < (cycles(present) / _LEAST_CHANGE if present else self._bar):
             self.shard.drop_state(*_SKETCHES.values())
             self._trial, self._sketcher = best, self._sketches.sketcher(best)
+
+    def _sketches_up_to(self, most_width: int, n_sampled: int) -> Sketches:
+        shard = self.shard
+        packed, n_rows = (
+            self._packed(sample_rows(shard, n_sampled)),
+            sum(it.n_rows for it in shard.blocks),
+        )
+        return Sketches(packed, min(most_width, shard.n_features * 2 // 3), n_rows)
 
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
         made_by, n = block.notes.get(_MADE_BY), block.n_rows

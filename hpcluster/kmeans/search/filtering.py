@@ -11,7 +11,7 @@ from hpcluster.kmeans.search.full import FullSearch
 from hpcluster.shard.block import Block, Key
 from hpcluster.shard.shard import Shard
 
-_SLAB_VALUES = 1 << 17  # rows that are not kept are rounded so many at a time, in the cache
+_SLAB_VALUES = 1 << 19  # rows that are not kept are rounded so many at a time, in the cache
 _SLAB_WORK = 1e11  # products between two looks for a signal
 _SAMPLED_BLOCKS = 4
 _CROWDING_ROWS, _CROWDING_CENTERS = 64, 2048

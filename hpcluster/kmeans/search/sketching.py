@@ -48,6 +48,7 @@ class Trial(NamedTuple):
 
 
 BEST_CASE = Trial(PAIRS, _WIDTHS[0], True, 3.0)
+FINE_CASE = Trial(BYTES if BYTES_ARE_FAST else PAIRS, 96, True, 3.0)  # the best with many axes
 
 
 class Sketches:
