@@ -39,7 +39,7 @@ def check_walk(rows, centers, metric="euclidean", n_steps=7, seed=0, searches=SE
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(3001, 2, 40), (2500, 17, 3), (2100, 70, 75), (33, 1, 1)]
+    ("n", "d", "k"), [(3001, 2, 40), (2500, 17, 3), (2100, 70, 75), (3300, 9, 50), (33, 1, 1)]
 )
 def test_searches_follow_the_definition(n, d, k, dtype):
     rows, _ = blobs(n, d, k, dtype=dtype)

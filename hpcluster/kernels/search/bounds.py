@@ -18,6 +18,7 @@ from hpcluster.kernels.base.cost_codes import MANHATTAN
 from hpcluster.kernels.base.simd import LANES, get, put
 from hpcluster.kernels.base.squares import fold_minimum, line_minima
 from hpcluster.kernels.search.panel import Panel, aligned
+from hpcluster.kernels.search.shortlists import list_bits
 from hpcluster.kernels.search.steps import INFINITY, ROWS, STEP
 from hpcluster.kernels.search.tiles import (
     BEST,
@@ -52,6 +53,13 @@ class Tiling(NamedTuple):
     margins: np.ndarray  # (tiles, k padded) uint16, in the panel's scaled units
 
 
+@inline
+def _owners_to_see(layout: Tiling, number: int) -> int:
+    """1 if a tile's rows have the same owner. To go through all is quicker than to skip repeats."""
+    owners = simd.load(layout.owners, number * ROWS, ROWS)
+    return ROWS if simd.bits(owners != get(layout.owners, number * ROWS)) else 1
+
+
 @kernel
 def wear_margins(layout: Tiling, moves: np.ndarray, padding: np.ndarray, todo: np.ndarray) -> int:
     """Take the centres' uint16 `moves` off the margins, and list the tiles that lose one.
@@ -61,12 +69,9 @@ def wear_margins(layout: Tiling, moves: np.ndarray, padding: np.ndarray, todo: n
     margins, count = layout.margins, 0
     n_tiles, width = margins.shape
     for number in range(n_tiles):
-        own, lanes = 0, (1 << ROWS) - 1
-        while lanes:
-            at = number * ROWS
-            label = get(layout.owners, at + simd.lowest_bit(lanes))
-            lanes &= simd.bits(simd.load(layout.owners, at, ROWS) != label)
-            own = max(own, int(get(moves, label)))
+        own = 0
+        for at in range(number * ROWS, number * ROWS + _owners_to_see(layout, number)):
+            own = max(own, int(get(moves, get(layout.owners, at))))
         least = simd.splat(np.uint16(FAR), SWEEP)
         for first in range(0, width, SWEEP):
             left = simd.subtract_to_zero(simd.load(margins, number * width + first, SWEEP), own)
@@ -84,24 +89,39 @@ def _list_candidates(layout: Tiling, number: int, k: int, listed: np.ndarray) ->
 
     Returns k, with nothing listed, if they are nearly all.
     """
-    margins, lanes = layout.margins, (1 << ROWS) - 1
-    width, count = margins.shape[1], 0
-    at, most = number * width, k - k // 4 - STEP // 2
+    margins, width = layout.margins, layout.margins.shape[1]
+    start = end = k + STEP
+    for at in range(number * ROWS, number * ROWS + _owners_to_see(layout, number)):
+        put(margins, number * width + get(layout.owners, at), 0)
     for first in range(0, width, SWEEP):
-        gone = simd.bits(simd.load(margins, at + first, SWEEP) == 0)
+        gone = simd.bits(simd.load(margins, number * width + first, SWEEP) == 0)
         gone &= (1 << min(k - first, SWEEP)) - 1
-        if count + simd.count_bits(gone) > most or (first >= 4 * SWEEP and count == first):
+        count = end - start
+        if count + simd.count_bits(gone) > k - k // 4 or (first >= 4 * SWEEP and count == first):
             return k
-        while gone:
-            put(listed, k + STEP + count, first + simd.lowest_bit(gone))
-            count, gone = count + 1, gone & (gone - 1)
+        end = list_bits(gone, first, listed, end)
+    simd.store(listed, end, simd.splat(np.int32(k), STEP))
+    return end - start
+
+
+@inline
+def _margins_by_triangle(tile: Tile, apart: np.ndarray, margins: np.ndarray, at: int) -> None:
+    """Lower the margins to what follows from the rows' winners so far.
+
+    A row within r of one centre is further from another by at least their distance less 2r.
+    """
+    width, winners, lanes = apart.shape[1], simd.load(tile.winners, 0, ROWS), (1 << ROWS) - 1
+    errors = simd.load(tile.results, ERROR, ROWS)
+    spans = simd.fma(simd.fma(errors, 2, simd.load(tile.results, NEAR, ROWS)), 2, 2)
+    spans = simd.minimum(spans, FAR)
     while lanes:
-        label = get(layout.owners, number * ROWS + simd.lowest_bit(lanes))
-        lanes &= simd.bits(simd.load(layout.owners, number * ROWS, ROWS) != label)
-        put(listed, k + STEP + count, label)
-        count += get(margins, at + label) != 0
-    simd.store(listed, k + STEP + count, simd.splat(np.int32(k), STEP))
-    return min(count, k)
+        winner = get(tile.winners, simd.lowest_bit(lanes))
+        lanes &= simd.bits(winners != winner)
+        span = np.uint16(simd.greatest(simd.where(winners == winner, spans, 0)))
+        for first in range(0, width, SWEEP):
+            left = simd.subtract_to_zero(simd.load(apart, winner * width + first, SWEEP), span)
+            left = simd.minimum(left, simd.load(margins, at + first, SWEEP))
+            simd.store(margins, at + first, left)
 
 
 @inline
@@ -196,6 +216,7 @@ def search_tiles(
     layout: Tiling,
     unpacked: bool,
     pruned: bool,
+    apart: np.ndarray,
     given: np.ndarray,
     listed: np.ndarray,
     changes: Changes,
@@ -205,6 +226,8 @@ def search_tiles(
     `unpacked` tiles are read from `rows`, and then are all in `todo` if they are to be kept.
     `listed` starts with all centres and their padding. A tile meets the run of it that `given`
     names by start and length; without that, what its margins leave if `pruned`, or else all.
+    `apart` is empty, or holds lower bounds on the distances between centres, laid out as margins
+    are. A tile then has no margins yet, and gets them by meeting its own centres first.
     Returns the counts of changed labels, of candidates met, and of exact costs worked out.
     """
     n, k, order, margins = len(labels), len(panel.exact), layout.order, layout.margins
@@ -228,14 +251,22 @@ def search_tiles(
             if not len(layout.owners):
                 ahead = simd.location(rows, following * ROWS * rows.shape[1])
                 ahead_end = simd.location(rows, (following + 1) * ROWS * rows.shape[1])
-        count = _list_candidates(layout, number, k, listed) if pruned else k
-        first = 0 if count == k else k + STEP
-        if len(given):
-            first, count = get(given, 2 * index), get(given, 2 * index + 1)
-        n_met += (count + 3) & -4
-        tied = score_tile(
-            columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end, detailed
-        )
+        is_probe = len(apart) > 0
+        for center in range(0, margins.shape[1] * is_probe, SWEEP):
+            simd.store(margins, line_at + center, simd.splat(np.uint16(FAR), SWEEP))
+        while True:
+            count = _list_candidates(layout, number, k, listed) if pruned else k
+            first = 0 if count == k else k + STEP
+            if len(given):
+                first, count = get(given, 2 * index), get(given, 2 * index + 1)
+            n_met += (count + 3) & -4
+            tied = score_tile(
+                columns, at, panel, sums, listed, first, count, tile, ahead, ahead_end, detailed
+            )
+            if not is_probe:
+                break
+            _margins_by_triangle(tile, apart, margins, line_at)
+            is_probe = False
         if len(margins):
             _renew_margins(panel, listed, first, count, tile, square, margins, line_at)
         tied &= (1 << min(n - start, ROWS)) - 1

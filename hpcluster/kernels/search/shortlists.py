@@ -37,21 +37,26 @@ def _first_bits(typing: Any, mask: Any) -> Any:
 
 
 @inline
-def list_masks(masks: np.ndarray, count: int, first: int, found: np.ndarray, at: int) -> int:
-    """List from `at` the centres in `count` masks, of which the first begins at centre `first`.
+def list_bits(mask: int, first: int, found: np.ndarray, at: int) -> int:
+    """List from `at` the centres in a mask that begins at centre `first`.
 
-    Returns where the list ends. Fewer than SCAN places after it are overwritten.
+    Returns where the list ends. Up to _RUN places after it are overwritten.
     """
+    end = at + simd.count_bits(mask)
+    if _CAN_COMPRESS and end - at <= _RUN:
+        simd.store(found, at, _first_bits(mask) + first)
+    else:
+        for place in range(at, end):
+            put(found, place, first + simd.lowest_bit(mask))
+            mask &= mask - 1
+    return end
+
+
+@inline
+def list_masks(masks: np.ndarray, count: int, first: int, found: np.ndarray, at: int) -> int:
+    """As `list_bits`, for `count` consecutive masks."""
     for number in range(count):
-        mask, center = get(masks, number), first + number * SCAN
-        end = at + simd.count_bits(mask)
-        if _CAN_COMPRESS and end - at <= _RUN:
-            simd.store(found, at, _first_bits(mask) + center)
-        else:
-            for place in range(at, end):
-                put(found, place, center + simd.lowest_bit(mask))
-                mask &= mask - 1
-        at = end
+        at = list_bits(get(masks, number), first + number * SCAN, found, at)
     return at
 
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from hpcluster.kernels.search import bounds
+from hpcluster.kernels.search.panel import TRUSTED
 from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kmeans.search.frame import Frame
 from hpcluster.kmeans.search.full import (
@@ -28,6 +29,7 @@ from hpcluster.shard.shard import Shard
 
 _KEYS, _MARGINS = (Key(f"search {name}", np.uint16, Lifetime.CACHE) for name in ("keys", "margins"))
 _SCHEDULE = Key("search schedule", lifetime=Lifetime.CACHE)
+_FEW_CENTERS, _MANY_CENTERS, _ROWS_PER_CENTER = 40, 1500, 64  # for a table of their distances
 
 
 class BoundedSearch(FullSearch):
@@ -57,6 +59,7 @@ class BoundedSearch(FullSearch):
             self._ticks = np.zeros(self._width, np.uint16)
             self._ticks[: len(moves)] = np.ceil(np.minimum(moves, bounds.FAR))
         self._n_left -= 1
+        self._apart: dict[Frame, np.ndarray] = {}
         super().aim(centers)
 
     def relabel(self, block: Block, labels: np.ndarray) -> Moves:
@@ -79,7 +82,10 @@ class BoundedSearch(FullSearch):
         elif step is Step.PRUNE:
             todo = lists.todo[: bounds.wear_margins(layout, self._ticks, self._padding, lists.todo)]
         unpacked, pruned = step in (Step.PACK, Step.SORT), step is Step.PRUNE
-        n_changed, n_met = self._search(block, labels, frame, layout, todo, unpacked, pruned)
+        apart = self._distances_apart(frame) if step is Step.SORT else NO_MARGINS
+        n_changed, n_met = self._search(
+            block, labels, frame, layout, todo, unpacked, pruned, apart=apart
+        )
         schedule.record(step, len(todo) / n_tiles, n_met / n_tiles, n_changed / block.n_rows)
         return listed_moves(n_changed)
 
@@ -99,6 +105,25 @@ class BoundedSearch(FullSearch):
         if is_sorted and step is not Step.REST:
             margins = block.array(_MARGINS, n_tiles * self._width).reshape(n_tiles, -1)
         return bounds.Tiling(order, packed, owners, keys, margins)
+
+    def _distances_apart(self, frame: Frame) -> np.ndarray:
+        """Lower bounds on the distances between centres, or none where they would not pay."""
+        (k, d), n_rows = self.centers.shape, sum(block.n_rows for block in self.shard.blocks)
+        pays = _FEW_CENTERS <= k <= min(_MANY_CENTERS, n_rows / _ROWS_PER_CENTER)
+        if not (pays and self.metric.is_euclidean):
+            return NO_MARGINS
+        if frame not in self._apart:
+            # Clipping only brings them closer together, and keeps their squares finite.
+            points = (self.centers - frame.origin[:d]) * frame.scale
+            points = points.clip(-TRUSTED, TRUSTED).astype(np.float32)
+            lengths = np.einsum("ij,ij->i", points, points) * (1 - 3 * (d + 8) * 2.0**-24)
+            squares = (-2 * points) @ points.T
+            squares += lengths
+            squares += lengths[:, None]
+            apart = np.zeros((k, self._width), np.uint16)
+            apart[:, :k] = np.sqrt(squares.clip(0, bounds.FAR**2, out=squares), out=squares)
+            self._apart[frame] = apart
+        return self._apart[frame]
 
     def _clusters_in_turn(self, block: Block) -> np.ndarray:
         """Where a tile spans several clusters, they should be neighbours."""

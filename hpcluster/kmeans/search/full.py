@@ -109,12 +109,14 @@ class FullSearch:
         unpacked: bool,
         pruned: bool = False,
         given: tuple[np.ndarray, np.ndarray] | None = None,
+        apart: np.ndarray = NO_MARGINS,
     ) -> tuple[int, int]:
         """The counts of labels changed and of candidates met. With no tile to do, a streamed
         block is not read.
         """
         if not len(todo):
             return 0, 0
+        pruned = pruned or len(apart) > 0
         lists = given or (_NO_RUNS, self._new_list(pruned * len(self.centers) + ROWS + STEP))
         unpacked = unpacked or not len(layout.packed)
         n_changed, n_met, n_costs = bounds.search_tiles(
@@ -125,6 +127,7 @@ class FullSearch:
             layout,
             unpacked,
             pruned,
+            apart,
             *lists,
             scratch.changes,
         )
