@@ -128,6 +128,17 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @operation
+def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Of integers."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        pointer = vector_address(context, builder, sig, args, vector)
+        builder.store(builder.add(builder.load(pointer, align=1), args[2]), pointer, align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@operation
 def store_first(typing: Any, array: Any, offset: Any, n_used: Any, vector: Any) -> Any:
     """Write only the first `n_used` lanes."""
 

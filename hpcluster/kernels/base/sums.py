@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from hpcluster.kernels.base import simd
@@ -11,7 +13,7 @@ from hpcluster.kernels.base.fetch import AHEAD
 WIDTH = 8
 N_BINS = 256  # one for each eight binary exponents
 HALF_BITS = 30
-_CACHED_LIMBS = 1 << 17
+_CACHED_LIMBS = 1 << 17  # about as many accumulators stay in the cache of a core
 
 
 @inline
@@ -31,6 +33,22 @@ def add_value(limbs: np.ndarray, offset: int, stride: int, value: float, magic: 
 
 
 @inline
+def _add_lanes(
+    limbs: np.ndarray, at: int, away: int, stride: int, values: Any, magic: np.ndarray
+) -> None:
+    """As `add_value`, for a vector. It is also taken off the limbs at `away`, unless that is < 0."""
+    for limb in range(len(magic)):
+        shifted = values + magic[limb]
+        units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
+        simd.add_to(limbs, at + limb * stride, units)
+        if away >= 0:
+            simd.add_to(limbs, away + limb * stride, 0 - units)
+        values -= shifted - magic[limb]
+        if not simd.bits(values != 0):
+            break
+
+
+@inline
 def add_row(
     limbs: np.ndarray,
     offset: int,
@@ -39,27 +57,27 @@ def add_row(
     factor: float,
     magic: np.ndarray,
     ahead: int = 0,
+    away: int = -1,
 ) -> None:
     """Add factor × rows[row] to the (n_limbs, d) accumulators at `offset` of a flat array.
 
-    The row that starts at element `ahead` is fetched meanwhile.
+    It is taken off those at `away`, unless that is negative. The row that starts at element
+    `ahead` is fetched meanwhile.
     """
     d = rows.shape[1]
-    whole = d - d % WIDTH
-    for column in range(0, whole, WIDTH):
-        value = simd.convert(simd.load(rows, row * d + column, WIDTH), np.float64) * factor
-        for limb in range(len(magic)):
-            shifted = value + magic[limb]
-            units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
-            at = offset + limb * d + column
-            simd.store(limbs, at, simd.load(limbs, at, WIDTH) + units)
-            value -= shifted - magic[limb]
-            if not simd.bits(value != 0):
-                break
+    column, away = 0, away if away >= 0 else -d
+    while column + WIDTH <= d:
+        values = simd.convert(simd.load(rows, row * d + column, WIDTH), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, values, magic)
         simd.prefetch(rows, ahead + column)
-    for column in range(whole, d):
-        scalar = np.float64(rows[np.uint64(row), np.uint64(column)]) * factor
-        add_value(limbs, offset + column, d, scalar, magic)
+        column += WIDTH
+    while column + 2 <= d:
+        pair = simd.convert(simd.load(rows, row * d + column, 2), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, pair, magic)
+        column += 2
+    if column < d:
+        last = simd.convert(simd.load(rows, row * d + column, 1), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, last, magic)
 
 
 @kernel
@@ -146,7 +164,7 @@ def move_rows(
         row = simd.get(moved, at)
         ahead = simd.get(moved, min(at + lead, len(moved) - 1)) * d
         simd.prefetch(rows, ahead + d - 1)
-        if limbs.size > _CACHED_LIMBS:
+        if len(limbs) * d > _CACHED_LIMBS:
             following = min(at + 1, len(moved) - 1)
             for label in (
                 simd.get(labels, simd.get(moved, following)),
@@ -155,9 +173,8 @@ def move_rows(
                 for column in range(0, d if label >= 0 else 0, WIDTH):
                     simd.prefetch_near(flat, label * size + column)
         weight = simd.get(weights, row) if len(weights) else 1.0
-        add_row(flat, simd.get(labels, row) * size, rows, row, weight, magic, ahead)
-        if simd.get(previous, at) >= 0:
-            add_row(flat, simd.get(previous, at) * size, rows, row, -weight, magic, ahead)
+        into, away = simd.get(labels, row) * size, simd.get(previous, at) * size
+        add_row(flat, into, rows, row, weight, magic, ahead, away)
 
 
 @kernel
