@@ -74,14 +74,16 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
         self, source: Source, options: KMeansOptions, preparation: PreparationOptions, group: Group
     ) -> None:
         from hpcluster.kmeans.fit import check_centers
+        from hpcluster.kmeans.search.kinds import SEARCHES
 
         name = source.about.name
         possible_parts(options.split, group.size)
         check_columns(options.split, options.metric, source.sparse)
-        if source.sparse and options.search in ("grid", "axes", "elkan"):
+        if source.sparse and not SEARCHES[options.search].takes_sparse_rows:
+            others = ", ".join(it.name for it in SEARCHES.values() if it.takes_sparse_rows)
             raise InputError(
                 f"search={options.search!r} needs dense rows, and {name} is sparse; "
-                "choose auto, full or bounds"
+                f"choose from {others}"
             )
         if options.counts and not isinstance(options.init, str):
             raise InputError("given centres fix the number of clusters; give one n_clusters")

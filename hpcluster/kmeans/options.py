@@ -9,6 +9,7 @@ from typing import Any
 
 from hpcluster.core.errors import InputError
 from hpcluster.kmeans.levels.efforts import EFFORTS
+from hpcluster.kmeans.search.kinds import SEARCHES
 from hpcluster.kmeans.split.names import check_split
 from hpcluster.metrics import METRICS
 from hpcluster.options.algorithm import AlgorithmOptions
@@ -80,7 +81,7 @@ class KMeansOptions(AlgorithmOptions):
     search: str = option(
         "auto",
         "how the nearest centre is found; never changes the answer",
-        choices=("auto", "full", "bounds", "grid", "axes", "elkan"),
+        choices=SEARCHES,
         changes_answer=False,
     )
     split: str = option(

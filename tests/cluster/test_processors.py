@@ -7,8 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from reference import blobs
+from reference import blobs, costs
 from trials import bits
+
+from hpcluster.kernels.search.packing import PAIRS_ARE_FAST
 
 # Numba then compiles for a processor of 2008, and NumPy keeps to its oldest loops.
 OLD_PROCESSOR = {
@@ -22,6 +24,20 @@ from hpcluster.cli.main import run
 from hpcluster.kernels.base.cache import processor_name
 print(processor_name(), run(sys.argv[1:]))
 """
+WALK = """
+import numpy as np
+from reference import shard_of
+from hpcluster.kmeans.search.choice import make_search
+from hpcluster.metrics import EUCLIDEAN
+rows, walk = np.load("in.npz").values()
+shard = shard_of(rows, n_threads=1)
+search, (block,) = make_search(shard, EUCLIDEAN, walk[0], "elkan", 9), shard.blocks
+print(type(search).__name__)
+for centers in walk:
+    search.aim(centers)
+    search.relabel(block, block.labels)
+    print(block.labels.tolist())
+"""
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 belongs to x86")
@@ -33,6 +49,18 @@ def test_a_processor_without_avx2(cli, launch, tmp_path):
     ran = launch(*script, *words, "-o", "old.h5", cwd=tmp_path, env=OLD_PROCESSOR, timeout=400)
     assert ran.stdout.splitlines()[-1:] == ["nehalem 0"], ran.stderr
     assert bits("old.h5") == bits("new.h5")
+
+
+@pytest.mark.skipif(not PAIRS_ARE_FAST, reason="this processor has no AVX2")
+def test_bounds_for_wide_rows_without_byte_instructions(launch, tmp_path):
+    haswell = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
+    rng = np.random.default_rng(0)
+    rows = rng.integers(3, size=(500, 50)).astype(np.float32)
+    walk = rows[:70] + rng.normal(size=(5, 70, 50)) * np.c_[[0, 0.1, 0.01, 0.01, 0]][:, None]
+    np.savez(tmp_path / "in.npz", rows=rows, walk=walk)
+    ran = launch(sys.executable, "-c", WALK, cwd=tmp_path, env=haswell, timeout=400)
+    expected = [costs(rows, centers).argmin(axis=1).tolist() for centers in walk]
+    assert ran.stdout.splitlines() == ["ElkanSearch", *map(str, expected)], ran.stderr
 
 
 def test_a_system_without_the_calls_of_linux(cli, monkeypatch):

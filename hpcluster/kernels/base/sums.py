@@ -36,7 +36,7 @@ def add_value(limbs: np.ndarray, offset: int, stride: int, value: float, magic: 
 def _add_lanes(
     limbs: np.ndarray, at: int, away: int, stride: int, values: Any, magic: np.ndarray
 ) -> None:
-    """As `add_value`, for a vector. It is also taken off the limbs at `away`, unless that is < 0."""
+    """As `add_value`, for a vector. It is also taken off the limbs at any `away` from 0 up."""
     for limb in range(len(magic)):
         shifted = values + magic[limb]
         units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)

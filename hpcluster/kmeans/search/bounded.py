@@ -135,6 +135,15 @@ class BoundedSearch(FullSearch):
         return self._in_turn
 
 
+def by_tiles(
+    shard: Shard, metric: Metric, centers: np.ndarray, pruning: str, n_passes: int
+) -> FullSearch:
+    """A single pass has nothing to keep."""
+    if n_passes == 1:
+        return FullSearch(shard, metric, centers)
+    return BoundedSearch(shard, metric, centers, pruning, n_passes)
+
+
 def _by_neighbourhood(centers: np.ndarray, numbers: np.ndarray, together: int) -> np.ndarray:
     """Order centres so that those near in the order lie close, down to runs of `together`."""
     if len(numbers) <= together:

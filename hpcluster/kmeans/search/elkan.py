@@ -22,6 +22,7 @@ from hpcluster.kmeans.search.codes import BYTES, PAIRS, PER_WORD, in_strips, pad
 from hpcluster.kmeans.search.filtering import Filter
 from hpcluster.kmeans.search.full import FullSearch, Moves, listed_moves, scratch
 from hpcluster.shard.block import Block, Key, Lifetime
+from hpcluster.shard.shard import Shard
 
 _WORD = BYTES if BYTES_ARE_FAST else PAIRS
 _CODED = (  # as in `Coded`
@@ -41,9 +42,10 @@ _DEARER_ALONE = 5  # a centre that a row meets alone, than one among all
 _FREE_TIES, _TIES_PER_CENTER = 3, 1 / 24  # for a row; any more take longer than the tiles do
 
 
-def bytes_per_row(d: int, k: int) -> int:
-    """What a row keeps between passes."""
-    return 8 * _words_in_code(d) + 32 + 2 * padded(k, SCAN)
+def keeps(shard: Shard, k: int, n_passes: int) -> bool:
+    """Whether codes and bounds are kept between passes."""
+    n_bytes = 8 * _words_in_code(shard.n_features) + 32 + 2 * padded(k, SCAN)
+    return n_passes > 1 and n_bytes <= shard.spare_bytes_per_row()
 
 
 def cycles(d: int, k: int, tile_cycles: float | None) -> float:
@@ -67,10 +69,10 @@ class ElkanSearch(Filter):
 
     kept = *_CODED, _BOUNDS, _EPOCH
 
-    def __init__(self, other: FullSearch, centers: np.ndarray, keeps: bool) -> None:
+    def __init__(self, other: FullSearch, centers: np.ndarray, n_passes: int) -> None:
         super().__init__(other)
         (k, d), survey = centers.shape, self.shard.survey
-        self._keeps, self._width = keeps, padded(k, SCAN)
+        self._keeps, self._width = keeps(self.shard, k, n_passes), padded(k, SCAN)
         self._widths = _words_in_code(d), 4, _words_in_code(d), 2
         self._origin, self._scale = np.zeros_like(other.frame.origin), other.frame.scale / _COARSER
         self._origin[:d] = centers.mean(axis=0).clip(survey.low, survey.high)

@@ -13,6 +13,7 @@ from hpcluster.shard.shard import Shard
 
 _SLAB_VALUES = 1 << 19  # rows that are not kept are rounded so many at a time, in the cache
 _SLAB_WORK = 1e11  # products between two looks for a signal
+_LEAST_WIDTH = 24  # of rows that can be sketched
 _SAMPLED_BLOCKS = 4
 _CROWDING_ROWS, _CROWDING_CENTERS = 64, 2048
 _NOT_MUCH = 1.6
@@ -37,15 +38,19 @@ def crowding(shard: Shard, centers: np.ndarray) -> float:
 
 
 class Filter:
-    """Used as `FullSearch` is. It leaves the work to the `other` search where it does not pay.
-
-    That search's frame must hold 16-bit pairs.
-    """
+    """Used as `FullSearch` is. It leaves the work to the `other` search where it does not pay."""
 
     kept: tuple[Key, ...]  # in the blocks, between passes
 
     def __init__(self, other: FullSearch) -> None:
         self.shard, self._other = other.shard, other
+
+    @staticmethod
+    def serves(other: FullSearch) -> bool:
+        """Whether a filter can be put before this search."""
+        shard = other.shard
+        suits = other.metric.is_euclidean and other.frame.pairs and shard.n_features >= _LEAST_WIDTH
+        return suits and any(block.n_rows for block in shard.blocks)
 
     def slab_rows(self, k: int, are_kept: bool) -> int:
         """How many rows to search at a time."""
