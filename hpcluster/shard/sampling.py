@@ -20,6 +20,8 @@ from hpcluster.shard.shard import Shard
 Choice = tuple[np.ndarray, np.ndarray]  # places in a block, ascending, and their weights
 
 _LONGEST = 1e300  # a row of no mass never finishes
+_MOST_CHANCE = 8  # a row with a greater chance of being kept wastes the others' draws
+_MOST_EXPONENT = 1000
 
 
 class Finishers:
@@ -126,8 +128,10 @@ def thinning(
 
     def add_costs(block: Block, bins: np.ndarray) -> None:
         assert costs
-        Bins.add(bins, costs(block), block.weights)
+        Bins.add(bins, masses := _weighted(block, costs))
+        largest.append(masses.max(initial=0))
 
+    largest = [0.0]
     if count is None:
         per_cost, per_weight, costs = 0.0, np.inf, None
     elif costs is None:
@@ -135,9 +139,35 @@ def thinning(
     else:
         cost = Bins.to_floats(shard.sum(Bins.zeros, add_costs))[0]
         per_cost, per_weight = count / 2 / cost if cost else 0.0, count / 2 / total_weight(shard)
+        if per_cost * shard.group.max(np.array([max(largest)]))[0] > _MOST_CHANCE:
+            per_cost = max(per_cost, _rate_for(shard, count / 2, costs))
 
     def choose(block: Block) -> Choice:
         own = np.ones(block.n_rows) if costs is None else costs(block)
         return thin(key, block.first, own, block.weights, per_cost, per_weight)
 
     return choose
+
+
+def _weighted(block: Block, costs: Callable[[Block], np.ndarray]) -> np.ndarray:
+    return costs(block) * block.weights if len(block.weights) else costs(block)
+
+
+def _rate_for(shard: Shard, count: float, costs: Callable[[Block], np.ndarray]) -> float:
+    """Collective. The chance per cost that keeps nearly `count` rows, since no chance exceeds 1.
+
+    Otherwise one huge stray would use up all the draws, and hide every other far row.
+    """
+    exponents = np.arange(-_MOST_EXPONENT, _MOST_EXPONENT + 1)
+
+    def add(block: Block, counts: np.ndarray) -> None:
+        masses = _weighted(block, costs)
+        found = np.frexp(masses[masses > 0])[1].clip(-_MOST_EXPONENT, _MOST_EXPONENT)
+        counts += np.bincount(found + _MOST_EXPONENT, minlength=len(counts))
+
+    counts = shard.sum(lambda: np.zeros(len(exponents), np.int64), add)
+    exponents, counts = exponents[counts > 0], counts[counts > 0]
+    for sure in range(exponents[0] - 1, exponents[-1]):
+        if np.ldexp(counts, np.minimum(exponents - sure, 0)).sum() <= count:
+            return math.ldexp(1.0, -sure)
+    return 0.0

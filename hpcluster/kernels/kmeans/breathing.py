@@ -28,6 +28,8 @@ from hpcluster.kernels.search.steps import (
     step_sums,
 )
 
+_FAR, _ROOTS = 1e11, 6  # beyond so many units, a stray counts by the 64th root of its distance
+
 _MOST_ITERATIONS = 30
 _LEAST_BREATHS = 2  # the first few gain the most
 _PATIENCE = 5  # breaths of one centre that may fail
@@ -403,10 +405,18 @@ def weighted_means(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k:
 
 @kernel
 def narrowed(rows: np.ndarray, origin: np.ndarray, unit: float) -> np.ndarray:
-    """The rows in float32, with strays drawn in so far that their squares do not overflow."""
+    """The rows in float32, with strays drawn in so far that their squares do not overflow.
+
+    A root draws them in, since clipping would make two strays of one column into one point.
+    """
     narrow, scale = np.empty(rows.shape, np.float32), 1 / unit
     for point in range(len(rows)):
         for column in range(rows.shape[1]):
             value = (rows[point, column] - origin[column]) * scale
-            narrow[point, column] = min(max(value, -1e15), 1e15)
+            if abs(value) > _FAR:
+                excess = min(abs(value) / _FAR, 1e250)
+                for _ in range(_ROOTS):
+                    excess = np.sqrt(excess)
+                value = np.sign(value) * _FAR * excess
+            narrow[point, column] = value
     return narrow
