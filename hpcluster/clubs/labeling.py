@@ -13,6 +13,7 @@ from hpcluster.clubs.space import Space
 from hpcluster.core.randomness import stream_key
 from hpcluster.exact import Bins
 from hpcluster.kernels.clubs import rows as clubs_rows
+from hpcluster.kmeans.update.means import mean_rows
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import pick
 from hpcluster.shard.shard import Shard
@@ -85,8 +86,7 @@ def label_and_total(
     flat = shard.sum(lambda: np.zeros(ends[-1], np.int64), visit)
     row_sums, weight_sums, squares, sizes = parts_of(flat)
     masses = weight_format.to_floats(weight_sums) if shard.weighted else sizes[:, None]
-    centers = np.divide(
-        row_format.to_floats(row_sums), masses, out=guesses.copy(), where=masses > 0
-    )
+    centers, filled = guesses.copy(), masses[:, 0] > 0
+    centers[filled] = mean_rows(row_format.to_floats(row_sums)[filled], masses[filled, 0], shard)
     inertia = Bins.to_floats(squares)[0] - (masses * np.square(centers - guesses)).sum()
     return ClusterTotals(sizes, centers, max(float(inertia), 0.0), Draw.join(drawn, space.width))

@@ -1,7 +1,8 @@
-"""Finding the columns of sparse rows that lie far from zero, such as a timestamp.
+"""Finding the columns that lie far from zero, such as a timestamp.
 
 The cost of a sparse row takes the centre's squared length less the part that the row stores. Beside
-such a column, the rounding of that difference exceeds the distances between rows.
+such a column, the rounding of that difference exceeds the distances between rows. Dense rows suffer
+only from a column so large that the rounding of its mean does.
 """
 
 from __future__ import annotations
@@ -10,10 +11,12 @@ import math
 
 import numpy as np
 
+from hpcluster.preparation.survey import Survey
 from hpcluster.source import Csr
 
 SAMPLED_ROWS = 33
 FAR = 2.0**10  # times a usual distance; a nearer column costs a distance under 20 of its 53 bits
+_FAR_FOR_DENSE = 2.0**40
 
 
 def far_offsets(sample: Csr) -> np.ndarray | None:
@@ -36,6 +39,22 @@ def far_offsets(sample: Csr) -> np.ndarray | None:
     offsets = np.zeros(d)
     offsets[columns[far]] = medians[far]
     return offsets
+
+
+def may_lie_far(survey: Survey) -> np.ndarray:
+    """Which columns of dense rows are worth a look. The means of a constant one are exact."""
+    widths = survey.high - survey.low
+    sizes = np.maximum(survey.high, -survey.low)
+    return (widths > 0) & (sizes > _FAR_FOR_DENSE * widths.min(initial=np.inf, where=widths > 0))
+
+
+def dense_offsets(sample: np.ndarray, suspects: np.ndarray) -> np.ndarray | None:
+    """As `far_offsets`, for these columns of dense rows."""
+    sample = sample.astype(np.float64)
+    medians = np.sort(sample, axis=0)[len(sample) // 2]
+    usual = _usual(np.square(np.diff(sample, axis=0)).sum(axis=1))
+    far = suspects & (np.abs(medians) > _FAR_FOR_DENSE * usual)
+    return medians * far if usual and far.any() else None
 
 
 def lie_far_out(centers: np.ndarray, mean_cost: float) -> bool:

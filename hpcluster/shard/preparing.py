@@ -15,7 +15,7 @@ from hpcluster.core.parallel import Group
 from hpcluster.kernels.preparation.packing import pack, unpack
 from hpcluster.options.resources import Resources
 from hpcluster.preparation import Preparation
-from hpcluster.preparation.offsets import SAMPLED_ROWS, far_offsets
+from hpcluster.preparation.offsets import SAMPLED_ROWS, dense_offsets, far_offsets, may_lie_far
 from hpcluster.preparation.steps.base import Arrays, Step
 from hpcluster.preparation.survey import Survey
 from hpcluster.shard.block import ROWS, Block, lasting_bytes
@@ -57,17 +57,19 @@ def fit_preparation(
 
 
 def without_offsets(shard: Shard, reopen: Callable[[Preparation], Shard]) -> Shard:
-    """Collective. The shard, or if its sparse rows have columns far from zero, one less those.
+    """Collective. The shard, or if its rows have columns far from zero, one less those.
 
-    A few evenly spaced rows decide, so that other sparse rows are spared a pass.
+    A few evenly spaced rows decide, so that other rows are spared a pass.
     """
     preparation, n_rows = shard.preparation, shard.n_samples
-    if not shard.sparse or preparation.unit_length or preparation.options.scale != "none":
+    if preparation.unit_length or preparation.options.scale != "none":
+        return shard
+    if not shard.sparse and not (suspects := may_lie_far(shard.survey)).any():
         return shard
     count = min(n_rows, SAMPLED_ROWS)
     sample = shard.take_as_stored((2 * np.arange(count) + 1) * n_rows // (2 * max(count, 1)))
-    assert isinstance(sample, Csr)
-    if (offsets := far_offsets(sample)) is None:
+    offsets = far_offsets(sample) if isinstance(sample, Csr) else dense_offsets(sample, suspects)
+    if offsets is None:
         return shard
     if (monitor := shard.monitor) and not preparation.steps and not monitor.recall(_OFFSETS):
         monitor.journal.forget("")  # release 0.1.0 kept centres that lie at the offsets

@@ -94,6 +94,28 @@ def test_strays_spoil_no_other_label(rng, method, n_strays):
     assert adjusted_rand_score(truth[n_strays:], labels[n_strays:]) > 0.99
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_huge_stray_hides_no_lesser_one_from_the_start(rng, form):
+    rows, truth, k = clear_blobs(rng)
+    rows, truth = np.resize(rows, (60_000, rows.shape[1])), np.resize(truth, 60_000)
+    rows[:4, 0] = 1e30, 1e25, 1e7, -9999
+    model = KMeans(k + 4, random_state=0).fit(form(rows))
+    assert adjusted_rand_score(truth[4:], model.labels_[4:]) > 0.99
+    assert model.cluster_sizes_[model.labels_[:4]].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("n_missing", [0, 1])
+@pytest.mark.parametrize("method", ["kmeans", "manhattan", "auto"])
+def test_weights_and_a_timestamp_that_a_row_may_lack(rng, method, n_missing):
+    rows, truth, k = clear_blobs(rng)
+    rows = beside(rows, 1700000000123456789.0 * (np.arange(len(rows)) >= n_missing))
+    model = METHODS[method](k + n_missing).set_params(random_state=0)
+    model.fit(rows, sample_weight=rng.lognormal(size=len(rows)))
+    assert adjusted_rand_score(truth[1:], model.labels_[1:]) > 0.99
+    assert (model.cluster_centers_[model.labels_[1:], -1] == rows[1, -1]).all()
+    assert np.array_equal(model.predict(rows), model.labels_)
+
+
 @pytest.mark.parametrize("command", ["kmeans -k {k}", "kmeans -k 2:8", "clubs", "pic -k {k}"])
 def test_dense_sparse_and_text_agree(rng, cli, command):
     rows, truth, k = clear_blobs(rng)
