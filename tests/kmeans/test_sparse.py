@@ -128,3 +128,11 @@ def test_news_articles(cli, shared_data, tmp_path):
 def test_no_movie_cluster_swallows_the_rest(cli, shared_data):
     done = cli("kmeans", shared_data / "movies" / "movies.data", "-k", 20, "--json")
     assert max(json.loads(done.stdout)["sizes"]) <= 300
+
+
+def test_huge_strays_spoil_no_start_among_many_columns():
+    rows, truth = topics(2000, 3000, 6)
+    rows.data[:] = np.where(rows.indices > 2700, 2, 0.5)
+    rows.data[rows.indptr[:3]] = 1e30, 1e25, 1e4
+    labels = KMeans(9, random_state=0).fit_predict(rows)
+    assert adjusted_rand_score(truth[3:], labels[3:]) == 1

@@ -20,6 +20,8 @@ _LEAST_PROGRESS = 1e-3  # in a sweep or a breath, of what the clusters gain over
 _LEAST_EFFORT = 3e8  # entries × vectors of clusters, however few the rows are
 _PASSES = 8  # or as much as this many full passes
 _PATIENCE = 8
+_BULK = 0.95  # of the weight; its largest value is the unit
+_FAR, _ROOTS = 1e4, 6  # beyond so many units, a stray counts by the 64th root of its size
 
 
 def searched_centers(
@@ -63,7 +65,7 @@ class _Search:
         self._order = self._random.permutation(len(weights))  # files are often sorted by topic
         rows, weights = rows.take(self._order), weights[self._order] / weights.max()
         used = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
-        data = (rows.data / (np.abs(rows.data).max(initial=0) or 1)).astype(np.float32)
+        data = _narrowed(rows, weights)
         columns = (np.cumsum(used, dtype=np.int32) - 1)[rows.indices]
         rows = Csr(data, columns, rows.indptr, (len(weights), int(used.sum())))
         squares = np.bincount(rows.row_of_entries(), np.square(data, dtype=float), len(weights))
@@ -88,11 +90,15 @@ class _Search:
             self._costs[:] = costs
             grown = self._settle(self._with_more(best, breath), 6)
             trial = self._settle(self._merged(grown, k))
-            if _worth(trial) - _worth(best) <= _LEAST_PROGRESS * (_worth(best) - self._single):
+            if _worth(trial) - _worth(best) <= self._least_progress(best):
                 breath, patience = max(2, breath * 3 // 4), patience - 1
             if _worth(trial) > _worth(best):
                 best, costs = trial, self._costs.copy()
         return best.labels[np.argsort(self._order)]
+
+    def _least_progress(self, clusters: Clusters) -> float:
+        """A stray's own cluster gains more than all others, so what is left to gain counts too."""
+        return _LEAST_PROGRESS * min(_worth(clusters) - self._single, self._costs.sum())
 
     def _tally(self, labels: np.ndarray) -> Clusters:
         width = (labels.max() // SLOTS + 1) * SLOTS
@@ -111,7 +117,7 @@ class _Search:
                 len(clusters.counts) / SLOTS + 1
             )
             gained = sparse_moves.sweep(self._points, clusters, self._costs)
-            if gained <= _LEAST_PROGRESS * (_worth(clusters) - self._single):
+            if gained <= self._least_progress(clusters):
                 break
         return clusters
 
@@ -153,6 +159,21 @@ class _Search:
             losses[gone] = losses[:, gone] = losses[kept, kept] = np.inf
             into[into == gone] = kept
         return np.unique(into, return_inverse=True)[1].astype(np.int32)[clusters.labels]
+
+
+def _narrowed(rows: Csr, weights: np.ndarray) -> np.ndarray:
+    """The values in float32, with strays drawn in so that they round no others away."""
+    sizes, filled = np.abs(rows.data, dtype=float), np.diff(rows.indptr) > 0
+    if not sizes.any():
+        return sizes.astype(np.float32)
+    largest = np.maximum.reduceat(sizes, rows.indptr[:-1][filled])
+    unit = np.quantile(largest, _BULK, method="inverted_cdf", weights=weights[filled])
+    sizes /= unit or largest.max()
+    excess = sizes[far := sizes > _FAR] / _FAR
+    for _ in range(_ROOTS):
+        excess = np.sqrt(excess)
+    sizes[far] = _FAR * excess
+    return np.copysign(sizes, rows.data).astype(np.float32)
 
 
 def _worth(clusters: Clusters) -> float:
