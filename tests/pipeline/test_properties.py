@@ -104,6 +104,12 @@ def test_a_huge_stray_hides_no_lesser_one_from_the_start(rng, form):
     assert model.cluster_sizes_[model.labels_[:4]].tolist() == [1] * 4
 
 
+def test_the_fit_for_many_clusters_parts_strays_that_it_clips_alike(rng):
+    rows = rng.normal(0, 3, (300, 128))[np.arange(6000) % 300] + rng.normal(size=(6000, 128))
+    rows[:6, 0] = 1e30, 1e25, 1e20, 1e12, 1e7, 9999
+    assert KMeans(306, random_state=0).fit(rows).inertia_ < 1.01 * (6000 - 306) * 128
+
+
 @pytest.mark.parametrize("n_missing", [0, 1])
 @pytest.mark.parametrize("method", ["kmeans", "manhattan", "auto"])
 def test_weights_and_a_timestamp_that_a_row_may_lack(rng, method, n_missing):

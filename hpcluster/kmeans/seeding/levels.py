@@ -8,6 +8,7 @@ from contextlib import closing, nullcontext
 import numpy as np
 
 from hpcluster.core.monitor import State
+from hpcluster.core.randomness import stream_key
 from hpcluster.core.threads import in_parts
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kmeans.levels.efforts import EFFORTS
@@ -16,11 +17,13 @@ from hpcluster.kmeans.levels.partition import CLUSTER
 from hpcluster.kmeans.levels.sizes import rows_to_thin_to
 from hpcluster.kmeans.memory import ROUGH_CENTERS
 from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned
+from hpcluster.kmeans.seeding.clipped import with_strays_apart
 from hpcluster.kmeans.seeding.cover import Seeding
 from hpcluster.kmeans.seeding.parallel import thinned
 from hpcluster.kmeans.seeding.swaps import swapped_centers
 from hpcluster.kmeans.update.means import mean_rows
 from hpcluster.kmeans.update.rules import exact_means
+from hpcluster.metrics import EUCLIDEAN
 from hpcluster.shard.block import Block
 from hpcluster.shard.sampling import total_weight
 from hpcluster.shard.shard import Shard
@@ -77,7 +80,10 @@ def _grow(
     ):
         given = rows, k, seeding.metric.unit_length, effort, key, seeding.monitor, seeding.name
         found = Levels(*given).run(most_rounds, on_round)  # their sums make room for the means
-        return found, *_exact_means(rows, k)
+        centers, weights = _exact_means(rows, k)
+        if found.is_coarse and seeding.metric is EUCLIDEAN:
+            centers, weights = with_strays_apart(rows, centers, weights, stream_key(key, "strays"))
+        return found, centers, weights
 
 
 def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
