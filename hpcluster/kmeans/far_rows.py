@@ -16,6 +16,7 @@ from hpcluster.shard.shard import Shard
 from hpcluster.shard.subset import subset
 
 _CORE_SHARE = 0.95  # of the weight; its radius is the yardstick
+_FEW_ROWS, _LEAST_CORE_SHARE = 3, 0.8  # so many may lie outside the core even of a small input
 _FAR = 5  # a far row lies this many radii from the middle
 _TRIMMINGS = 4  # means of the core, each taken about the one before
 _INFLUENCE = 0.01  # far rows matter if they add this share to the scatter of the others
@@ -94,12 +95,14 @@ def find_far_rows(shard: Shard, key: int) -> FarRows | None:
 
 def _core(pilot: Pilot) -> tuple[np.ndarray, float, float]:
     """The middle of the rows, the cost there beyond which a row is far, and the mean cost."""
+    # Half a row more, so that rounding cannot take one of them in.
+    share = np.clip(1 - (_FEW_ROWS + 0.5) / len(pilot.weights), _LEAST_CORE_SHARE, _CORE_SHARE)
     costs = Costs(pilot.median()).own(pilot.rows)
-    edge = pilot.quantile(costs, _CORE_SHARE)
+    edge = pilot.quantile(costs, share)
     for _ in range(_TRIMMINGS):
         middle = pilot.mean(costs <= edge)
         costs = Costs(middle).own(pilot.rows)
-        edge = pilot.quantile(costs, _CORE_SHARE)
+        edge = pilot.quantile(costs, share)
     limit = _FAR**2 * edge
     ordinary = costs <= limit
     return middle, limit, float(np.average(costs[ordinary], weights=pilot.weights[ordinary]))

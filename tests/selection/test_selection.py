@@ -158,6 +158,13 @@ def test_more_strays_than_the_range_has_room_for_move_no_centre(form):
     )
 
 
+@pytest.mark.parametrize("k", ["2:9", "auto"])
+def test_strays_among_very_few_rows(k):
+    rows, truth = (it[:50] for it in five_blobs([1e9, 9999, -9999]))
+    labels = KMeans(k, random_state=0).fit_predict(rows)
+    assert metrics.adjusted_rand_score(truth[3:], labels[3:]) == 1
+
+
 def test_one_wild_value_is_seen_among_thousands_of_markers():
     rows = np.tile(five_blobs([])[0], (40, 1))
     rows[1:5001, 2], rows[0, 1] = 9999, 1e9
