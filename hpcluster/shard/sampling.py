@@ -103,7 +103,7 @@ def costliest(
     return earliest(shard, count, enter, among or shard.group)
 
 
-def pick(block: Block, key: int, rate: float, places: np.ndarray) -> np.ndarray:
+def pick(block: Block, key: int, rate: float | np.ndarray, places: np.ndarray) -> np.ndarray:
     """Those of these places in `block` that a uniform sample takes. It takes no zero weight."""
     places = places[uniforms_at(key, block.first + places) < rate]
     return places[block.weights[places] > 0] if len(block.weights) else places

@@ -67,6 +67,15 @@ def test_quick_effort_parts_clusters_whose_costs_look_ordinary():
     assert KMeans(400, effort="quick", random_state=0).fit(rows).inertia_ < 1.03 * np.sum(noise**2)
 
 
+@pytest.mark.parametrize("effort", ["quick", "normal"])
+def test_weights_of_many_magnitudes_do_no_worse_than_in_plain_lloyd(effort):
+    rows, weights = smooth_rows(6000), np.random.default_rng(0).lognormal(0, 3, 6000)
+    plain = KMeans(400, init="k-means++", n_init=1, random_state=0).fit(rows, None, weights)
+    for seed in range(3):
+        model = KMeans(400, effort=effort, random_state=seed).fit(rows, None, weights)
+        assert model.inertia_ < plain.inertia_
+
+
 def test_a_far_handful_gets_its_centre_when_the_rows_are_thinned():
     rows = smooth_rows(30_000, 8)
     rows[:4] += 500

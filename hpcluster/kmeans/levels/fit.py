@@ -200,8 +200,9 @@ class Levels:
         first, n_moved = self._move_rows(effort.probes, effort.n_passes)
         # New rows cost more than those that the centres were fitted to.
         before = before if now.share == share else first
-        now.gain = 1 - now.mean_cost / before if before else 0.0
-        now.trusts_trades = now.gain >= _KEPT_PROMISE * trades.promise
+        saved = 1 - now.mean_cost / before if before else 0.0
+        now.trusts_trades = saved >= _KEPT_PROMISE * trades.promise
+        now.gain = abs(saved)  # what a round has lost, the next can win back
         self._record(start, n_traded + n_moved)
 
     def _start_of_round(self) -> tuple[float, Clusters, np.ndarray]:

@@ -18,7 +18,7 @@ from hpcluster.kmeans.levels.neighbourhoods import Neighbourhoods
 from hpcluster.kmeans.owners import Order
 from hpcluster.kmeans.search.codes import PER_WORD
 from hpcluster.shard.block import Block, Key, Lifetime
-from hpcluster.shard.sampling import pick
+from hpcluster.shard.sampling import pick, total_weight
 from hpcluster.shard.shard import Shard
 
 CLUSTER = Key("cluster at this level", np.int32, fill=-1)
@@ -74,10 +74,15 @@ class Partition:
         self.shard.drop_state(*_CODES.values(), _SUMS, _CHOSEN, _PROBES, _MASSES, *_OFFERS)
 
     def choose(self, share: float, key: int) -> None:
-        """Let this share of the rows take part, which includes any smaller share."""
+        """Let this share of the rows take part, which includes any smaller share.
+
+        Heavy rows take part sooner, since late ones would upset the clusters that they join.
+        """
+        usual = total_weight(self.shard) / self.shard.survey.n_weighted
 
         def choose(block: Block) -> int:
-            places = pick(block, key, share, np.arange(block.n_rows))
+            rates = share * np.maximum(block.weights / usual, 1) if self.shard.weighted else share
+            places = pick(block, key, rates, np.arange(block.n_rows))
             block.array(_CHOSEN, block.n_rows)[: len(places)] = places
             self._n_chosen[block] = len(places)
             return int(self._masses(block, places).sum())
@@ -190,12 +195,14 @@ class Partition:
                 bins, offers.own.astype(np.float64), self._weights(block), np.minimum(labels, 0)
             )
             moving = moving[labels[moving] >= 0]
-            np.add.at(totals, offers.rival[moving], self._masses(block, moving))
-            np.add.at(totals, k + labels[moving], self._masses(block, moving))
+            rivals, masses = offers.rival[moving], self._masses(block, moving)
+            np.add.at(totals, rivals, masses * (masses <= weights[rivals]))
+            np.add.at(totals, k + labels[moving], masses)
 
-        empty = Bins.zeros()
+        empty, weights = Bins.zeros(), self.clusters.weights[:k].astype(np.float64)
         totals = shard.sum(lambda: np.zeros(2 * k + empty.size, np.int64), weigh)
-        weights = self.clusters.weights[:k].astype(np.float64)
+        if shard.weighted:
+            self._leave_one_heavy(proposed, weights, key)
         entering = np.minimum(1, _ENTERING * weights / np.maximum(totals[:k], 1))
         leaving = np.minimum(1, _LEAVING * weights / np.maximum(totals[k : 2 * k], 1))
 
@@ -216,6 +223,27 @@ class Partition:
         keeps_rows = np.append(departing[:k] < weights * (1 - 2.0**-22), True)  # none is emptied
         n_moved = self.relabel(accept)
         return Pass(float(Bins.to_floats(totals[2 * k :].reshape(empty.shape))[0]), n_moved)
+
+    def _leave_one_heavy(
+        self, proposed: dict[Block, np.ndarray], weights: np.ndarray, key: int
+    ) -> None:
+        """A row that outweighs its rival would take it over, so only one may go to each."""
+
+        def heavy(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            places = proposed[block]
+            rivals, is_labelled = (
+                self._offers(block).rival[places],
+                block.state(CLUSTER)[places] >= 0,
+            )
+            at = np.flatnonzero(is_labelled & (self._masses(block, places) > weights[rivals]))
+            return at, rivals[at], uniforms_at(key, places[at] + np.int64(block.first))
+
+        found, least = self.shard.map(heavy), np.ones(len(weights))
+        for _, rivals, lots in found:
+            np.minimum.at(least, rivals, lots)
+        self.shard.group.min(least)
+        for block, (at, rivals, lots) in zip(self.shard.blocks, found, strict=True):
+            proposed[block] = np.delete(proposed[block], at[lots > least[rivals]])
 
     def relabel(self, changes: Callable[[Block], tuple[np.ndarray, np.ndarray]]) -> int:
         """Give new clusters, or -1, to the rows at the places that `changes` names. Their count."""

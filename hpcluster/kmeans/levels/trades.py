@@ -36,16 +36,22 @@ class Trades:
         gains = self._halvings.gains
         cuts = iter(np.argsort(-gains, kind="stable").tolist())
         siblings, (emptied, needed) = np.full(k, -1), np.zeros((2, k), bool)
+        partition.clusters.publish()
+        weights, coming = partition.clusters.weights.tolist(), [0.0] * k
         for cluster in np.argsort(losses, kind="stable").tolist():
             # Two centres that share their rows are each missed little, but one must stay.
             rival = rivals[cluster]
             if needed[cluster] or (emptied[rival] and costs[cluster] > 0):
+                continue
+            # A heavy cluster would take over a light rival at little cost, but only one can.
+            if coming[rival] and coming[rival] + weights[cluster] > weights[rival]:
                 continue
             cut = next((it for it in cuts if not emptied[it] and it != cluster), None)
             if cut is None or gains[cut] <= max(losses[cluster], 0):
                 break
             emptied[cluster] = needed[rival] = needed[cut] = True
             siblings[cut] = cluster
+            coming[rival] += weights[cluster]
         self._siblings, self._emptied = siblings, emptied
         net, total = gains[siblings >= 0] - losses[siblings[siblings >= 0]], math.fsum(costs) or 1
         usual = np.sort(gains)[int((1 - _TRIED_SHARE / 2) * k)]
