@@ -127,7 +127,7 @@ def test_a_resumed_run_ends_the_same(metric, tmp_path):
 
 def test_ranks_splits_and_budgets_change_no_bit(cli, mpirun, tmp_path):
     np.save("in.npy", smooth_rows(12_000))
-    np.save("w.npy", np.random.default_rng(0).random(12_000))
+    np.save("w.npy", np.random.default_rng(0).lognormal(0, 2, 12_000))
     words = "kmeans", "in.npy", "-k", 700, "--weights", "w.npy", "--overwrite", "-o"
     assert cli(*words, "one.h5").returncode == 0
     expected = bits(KMeans.load("one.h5"))

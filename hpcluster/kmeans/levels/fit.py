@@ -33,7 +33,8 @@ _REFINING_ROWS = 256  # for each cluster; further rows join once these gain no m
 _BEST_PROBES = 3
 _LEAST_SIGNAL = 50  # the mean cost over the rounding's, below which the grid is too coarse
 _FIRST_GAIN = 0.02  # of the first round of refinement, on real rows, unless trades promise more
-_KEPT_PROMISE = 1 / 8  # of its trades, which a round must save if the next ones are to be trusted
+# Trades are no longer trusted once so many rounds have saved under this share of their promise.
+_KEPT_PROMISE, _MOST_LETDOWNS = 1 / 8, 2
 _CHEAP_CLUSTERS = 4000
 _MOST_ROUNDS = 40
 
@@ -53,7 +54,7 @@ class Progress:
     share: float = 0.0  # of the rows, which take part
     mean_cost: float = math.inf
     gain: float = 1.0  # the share of it that the next round may save, to judge by the last
-    trusts_trades: bool = True
+    n_letdowns: int = 0  # rounds in a row whose trades have broken their promise
     is_coarse: bool = False
     has_converged: bool = False
     exhaustive: bool = (
@@ -187,7 +188,7 @@ class Levels:
         now = self._now
         losses = now.losses if now.n_clusters == self._k else np.full(now.n_clusters, np.inf)
         trades = Trades(self._partition, now.costs, losses, now.rivals, self._round_key("halving"))
-        if now.trusts_trades:
+        if now.n_letdowns < _MOST_LETDOWNS:
             now.gain = max(now.gain, trades.outlook)
         return trades if now.share < 1 or now.gain > self._least_gain else None
 
@@ -201,7 +202,7 @@ class Levels:
         # New rows cost more than those that the centres were fitted to.
         before = before if now.share == share else first
         saved = 1 - now.mean_cost / before if before else 0.0
-        now.trusts_trades = saved >= _KEPT_PROMISE * trades.promise
+        now.n_letdowns = 0 if saved >= _KEPT_PROMISE * trades.promise else now.n_letdowns + 1
         now.gain = abs(saved)  # what a round has lost, the next can win back
         self._record(start, n_traded + n_moved)
 
