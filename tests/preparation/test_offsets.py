@@ -70,3 +70,16 @@ def test_a_file_in_which_a_row_lacks_the_column(cli):
             table = costs(rows, result["centers"][()])
             assert np.array_equal(result["labels"], table.argmin(axis=1))
             assert result.attrs["inertia"] == pytest.approx(table.min(axis=1).sum(), 1e-6)
+
+
+@pytest.mark.parametrize("d", [10, 2100])
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_a_column_that_many_rows_lack(d, share):
+    rows = rows_with(1.7e9, d, 0)
+    rows[:, 2] *= np.random.default_rng(1).random(400) < share
+    rows[:, -6:] *= np.random.default_rng(2).random((400, 6)) < 0.7
+    dense = KMeans(10, random_state=0).fit(rows)
+    model = KMeans(10, init=dense.cluster_centers_, tol=0).fit(sparse.csr_array(rows))
+    table = costs(rows, model.cluster_centers_)
+    assert np.array_equal(model.labels_, table.argmin(axis=1))
+    assert model.inertia_ == pytest.approx(table.min(axis=1).sum(), 1e-9)

@@ -1,7 +1,8 @@
 """Costs and nearest centres of sparse rows.
 
 A row's cost is Σ(x - c)² over its entries, plus the rest of the centre's squared length. All sums
-run in column order, so the rest is never negative and a row costs exactly 0 at its own copy.
+run in column order, so the rest is never negative and a row costs exactly 0 at its own copy. A huge
+column would round that rest away, so where a row has it too, the rest is taken among the others.
 
 The filter keeps the centres term by term as 16-bit multiples of each centre's unit, so an entry
 meets all of them in a cache line or a few. With n entries, its x·c is off by at most
@@ -26,6 +27,8 @@ _MOST_ENTRIES = 1 << 16  # beyond this, and these sizes, float32 sums have no pr
 _SMALLEST, _LARGEST = 1e-25, 1e25
 _AHEAD = 64  # entries
 _STRIP = 256  # columns transposed at a time
+_HUGE = 2.0**-20  # a coordinate with this share of its centre's squared length is not a lesser one
+_MOST_HUGE_COLUMNS = 8
 
 
 class Postings(NamedTuple):
@@ -36,6 +39,7 @@ class Postings(NamedTuple):
     units: np.ndarray  # (k padded,) float64
     squares: np.ndarray  # squared lengths
     lengths: np.ndarray
+    lessers: np.ndarray  # see `_lesser_square`
 
 
 @inline
@@ -47,7 +51,9 @@ def fetch_row(rows: Csr, row: int) -> None:
 
 
 @inline
-def _cost(rows: Csr, row: int, centers: np.ndarray, center: int, square: float) -> float:
+def _cost(
+    rows: Csr, row: int, centers: np.ndarray, center: int, square: float, lesser: float
+) -> float:
     inside = covered = 0.0
     first = center * centers.shape[1]
     for entry in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
@@ -55,18 +61,40 @@ def _cost(rows: Csr, row: int, centers: np.ndarray, center: int, square: float) 
         delta = np.float64(get(rows.data, entry)) - coordinate
         inside += delta * delta
         covered += coordinate * coordinate
-    return inside + (square - covered)
+    cost = inside + (square - covered)
+    if lesser < 0 or 2 * cost >= _HUGE * square:
+        return cost
+    covered = 0.0  # so low a cost means that the row stores every huge column
+    for entry in range(get(rows.indptr, row), get(rows.indptr, row + 1)):
+        coordinate = get(centers, first + get(rows.indices, entry))
+        covered += coordinate * coordinate if coordinate * coordinate < _HUGE * square else 0.0
+    return inside + (lesser - covered)
+
+
+@inline
+def _lesser_square(centers: np.ndarray, center: int, square: float, largest: float) -> float:
+    """A centre's squared length without its huge columns, or -1 if a few do not make up most."""
+    if _MOST_HUGE_COLUMNS * largest * largest < square:
+        return -1.0
+    lesser, d = 0.0, centers.shape[1]
+    for at in range(center * d, (center + 1) * d):
+        term = get(centers, at) * get(centers, at)
+        lesser += term if term < _HUGE * square else 0.0
+    return lesser
 
 
 @kernel
 def squared_lengths(centers: np.ndarray) -> np.ndarray:
+    """(k, 2): each centre's, whole and as `_lesser_square` gives it."""
     k, d = centers.shape
-    squares = np.empty(k)
+    squares = np.empty((k, 2))
     for center in range(k):
-        square = 0.0
+        square = largest = 0.0
         for at in range(center * d, (center + 1) * d):
             square += get(centers, at) * get(centers, at)
-        squares[center] = square
+            largest = max(largest, abs(get(centers, at)))
+        squares[center, 0] = square
+        squares[center, 1] = _lesser_square(centers, center, square, largest)
     return squares
 
 
@@ -81,7 +109,8 @@ def own_costs(
         fetch_row(rows, get(order, min(at + 4, len(order) - 1)))
         row = get(order, at)
         label = get(labels, row) if len(labels) else 0
-        put(costs, row, _cost(rows, row, centers, label, get(squares, label)))
+        square, lesser = get(squares, 2 * label), get(squares, 2 * label + 1)
+        put(costs, row, _cost(rows, row, centers, label, square, lesser))
     return costs
 
 
@@ -102,6 +131,7 @@ def measure_centers(
         moves[center] = np.sqrt(move) + 1e-150  # covers moves whose squares underflow
         table.units[center] = max(largest / _TICKS, 1e-300)
         table.squares[center], table.lengths[center] = square, np.sqrt(square)
+        table.lessers[center] = _lesser_square(centers, center, square, largest)
 
 
 @kernel
@@ -174,6 +204,12 @@ def _norms(data: np.ndarray, start: int, stop: int) -> tuple[float, float]:
 
 
 @inline
+def _cost_in(rows: Csr, row: int, table: Postings, center: int) -> float:
+    square, lesser = get(table.squares, center), get(table.lessers, center)
+    return _cost(rows, row, table.exact, center, square, lesser)
+
+
+@inline
 def _nearest(
     rows: Csr, row: int, table: Postings, products: np.ndarray, lowers: np.ndarray
 ) -> tuple[int, float]:
@@ -221,8 +257,8 @@ def _nearest(
                 leader = center
                 continue
             if least < 0:
-                least = _cost(rows, row, table.exact, leader, get(table.squares, leader))
-            exact = _cost(rows, row, table.exact, center, get(table.squares, center))
+                least = _cost_in(rows, row, table, leader)
+            exact = _cost_in(rows, row, table, center)
             if exact < least:
                 leader, least = center, exact
     if least >= 0 or upper == np.inf:

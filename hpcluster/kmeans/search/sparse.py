@@ -28,7 +28,7 @@ class SparseSearch:
         width = -(-k // step) * step
         terms = aligned_zeros((d, width), np.int16)
         self._table = Postings(
-            centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width)
+            centers, terms, np.zeros(width), np.full(width, 1e305), np.zeros(width), np.zeros(k)
         )
         self._lost = np.zeros(k)  # the most that a row of each cluster has lost of its gap
         if bounded:
