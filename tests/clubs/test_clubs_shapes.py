@@ -84,6 +84,10 @@ def test_patches_that_a_dense_line_joins_stay_apart(seed, n):
     )  # the line has no true border
 
 
+def test_chance_necks_do_not_divide_long_bands():
+    assert_found(*shapes.draw("waves", 1, 200_000))
+
+
 def test_contracting_a_graph_adds_up_its_edges():
     random = np.random.default_rng(0)
     neighbours, chosen = (

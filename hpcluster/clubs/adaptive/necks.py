@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from hpcluster.clubs.adaptive.graph import IN_GAP, NeighbourGraph, renumbered
+from hpcluster.clubs.adaptive.graph import IN_GAP, LEAST_PART, NeighbourGraph, renumbered
 from hpcluster.clubs.adaptive.louvain import Edges, louvain
 from hpcluster.clubs.components import Components
 from hpcluster.kernels.clubs import graphs as clubs_graphs
@@ -29,7 +31,11 @@ def cut_at_necks(graph: NeighbourGraph, clusters: np.ndarray) -> np.ndarray:
     communities = louvain(Edges.both_ways(graph.neighbours[nearer], within[nearer]), 0)
     cells = renumbered(np.where(clusters < 0, -1, communities))[1]
     alone = np.arange(cells.max() + 1)
-    pieces = np.append(joined(graph, cells, clusters, alone, np.zeros(len(alone), bool)), -1)[cells]
+    # These borders are the narrowest of all places, and chance narrows the least of many further.
+    n_places = max((cells >= 0).sum() / within.shape[1], LEAST_PART)
+    doubt = math.sqrt(math.log(n_places, LEAST_PART))
+    groups = joined(graph, cells, clusters, alone, np.zeros(len(alone), bool), doubt)
+    pieces = np.append(groups, -1)[cells]
     # A piece that touches no other has no neck. It is a far tail, beyond points taken for noise.
     points, ranks = np.nonzero(within & (pieces[graph.neighbours] != pieces[:, None]))
     necked = np.isin(pieces, pieces[np.append(points, graph.neighbours[points, ranks])])
@@ -52,11 +58,13 @@ def joined(
     parts: np.ndarray,
     groups: np.ndarray,
     bells: np.ndarray,
+    doubt: float = 1.0,
 ) -> np.ndarray:
     """The cells' groups, after joining them across their widest borders first.
 
     A thin bridge so joins one of two bodies, and is then a neck between them. Widths are counts of
-    mutual edges, each of whose ends is a neighbour of the other.
+    mutual edges, each of whose ends is a neighbour of the other. A neck must be `doubt` times as
+    deep as usual.
     """
     if bells.all():
         return groups
@@ -79,7 +87,7 @@ def joined(
         sides = (cells == pair[0]) + 2 * (cells == pair[1]) - 1
         beside = _widths(graph, mutual, sides, summaries.means[pair], np.stack([normal, normal]))
         width = max(width, beside.min() / 2)
-        depth = np.interp(1 / max(growth, 1e-9), (1, 2), _NECK_DEPTHS)
+        depth = doubt * np.interp(1 / max(growth, 1e-9), (1, 2), _NECK_DEPTHS)
         if border >= _NECK * width or width**0.5 - border**0.5 <= depth:
             groups = np.where(groups == b, a, groups)
             has_bell[a], sums[a] = has_bell[both].any(), sums[both].sum(axis=0)
