@@ -44,6 +44,7 @@ _CUT_RANGE = 0.3, 0.7  # quantiles between which a cut seeks the emptiest place
 _CUT_WINDOWS = 64
 # A component that is nearer to a face was cut by it: half a bell is 1.3 away, and a tile 1.7.
 _CUT_DEVIATIONS = 1.85
+_HALF_BELL_DEVIATIONS = 1.5  # the lesser piece of a bell is nearer still
 _CUT_STEP = 2.0  # the most that its log density may differ from that across the face
 
 
@@ -83,10 +84,6 @@ def pieces_after_search(
         expected = clumps
     thin = search.rate < 0.5 and ((sizes > 0) & (sizes < _LEAST_SEEN)).sum() >= least_small
     return _pieces_for(expected) if expected > _MOST_CLUSTERS or thin else 1
-
-
-def is_crowded(state: FitState) -> bool:
-    return state.mixture.n_clusters > _MOST_CLUSTERS
 
 
 def _most_clumps(search: Search) -> float:
@@ -254,17 +251,19 @@ def _rejoined(boxes: Boxes, homes: np.ndarray, mixture: Mixture) -> np.ndarray:
     regions, others = np.zeros(len(cut), np.int32), np.full(len(cut), -1)
     boxes.route(probes, regions)
     for region, asked in _places_by(regions):
-        across = mixture.subset(np.flatnonzero(homes == region))
+        theirs = np.flatnonzero(homes == region)
+        across = mixture.subset(theirs)
         steps = (
             across.log_density(probes[asked]) - (mixture.offsets[cut] - np.square(gaps) / 2)[asked]
         )
-        found = np.append(across.clusters, -1)[across.owners(probes[asked])]
+        found = np.append(theirs, -1)[across.owners(probes[asked])]
         others[asked] = np.where(np.abs(steps) < _CUT_STEP, found, -1)
-    ends, k = (
-        (mixture.clusters[cut][others >= 0], others[others >= 0]),
-        mixture.clusters.max(initial=0) + 1,
-    )
-    joined = csgraph.connected_components(coo_array((np.ones(len(ends[0])), ends), (k, k)), False)[
-        1
-    ]
+    # Two whole bells that overlap may lie on the two sides of a face too.
+    beyond = (probes[each, axes] - mixture.means[others, axes]) * scales[others, axes]
+    both = np.abs([gaps, beyond])
+    pieces = (both.min(axis=0) < _HALF_BELL_DEVIATIONS) | (both.mean(axis=0) < _CUT_DEVIATIONS)
+    ends = mixture.clusters[np.stack([cut, others])[:, pieces & (others >= 0)]]
+    k = mixture.clusters.max(initial=0) + 1
+    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), (k, k))
+    joined = csgraph.connected_components(links, False)[1]
     return np.append(joined, -1).astype(np.int32)[mixture.clusters]

@@ -13,6 +13,7 @@ import numpy as np
 
 from hpcluster.clubs.adaptive import regions, rescue
 from hpcluster.clubs.adaptive.communities import with_communities
+from hpcluster.clubs.adaptive.divide import MOST_COMPONENTS
 from hpcluster.clubs.adaptive.search import Search
 from hpcluster.clubs.sample import Draw, PointSample
 from hpcluster.clubs.space import Space
@@ -44,7 +45,8 @@ class AdaptiveRules:
         search, divided = self.search, None
         if self._n_pieces > 1 and (graph := search.graph_for(None)):
             divided = regions.search_regions(search, self.space, graph, self._n_pieces)
-            if regions.is_crowded(divided):
+            # With fewer, one search may find as many, and it follows large shapes better.
+            if divided.mixture.n_clusters > MOST_COMPONENTS:
                 return divided
             state = search.merge(state)
         state = self._with_or_without_noise(state)
@@ -70,6 +72,8 @@ class AdaptiveRules:
         """Regions have had their closer look, and are known by their lack of a history."""
         if len(state.boxes) > 1 and not len(state.history.kind):
             return 0.0
+        if self.search.rate == 1 and not state.mixture.n_clusters:
+            return 0.0  # the outliers are the very rows that were searched
         return rescue.outlier_rate(self.search, state.mixture)
 
     def rescue(self, state: FitState, outliers: Draw, rate: float) -> FitState:
