@@ -5,7 +5,7 @@ import pytest
 from reference import open_shard
 from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.clubs import mixtures, shapes
@@ -88,6 +88,25 @@ def test_chance_necks_do_not_divide_long_bands():
     assert_found(*shapes.draw("waves", 1, 200_000))
 
 
+def test_bells_that_cross_are_two():
+    truth = np.arange(1000) % 2
+    rows = np.random.default_rng(0).normal(size=(1000, 2)) * np.array([[1, 0.1], [0.1, 1]])[truth]
+    assert_found(rows, truth, least=0.7)  # their common centre is anyone's guess
+
+
+def test_a_dense_class_and_a_diffuse_one_with_no_dip_between_them():
+    assert (
+        adjusted_rand_score(load_breast_cancer().target, labels_of(load_breast_cancer().data)) > 0.6
+    )
+
+
+@pytest.mark.parametrize("d", [3, 12, 24])
+def test_one_skewed_cloud_stays_one(d):
+    random = np.random.default_rng(d)
+    rows = random.normal(size=(1500, d)) + random.normal(size=(1500, 1))
+    assert labels_of(np.exp(0.3 * rows)).max() == 0
+
+
 def test_contracting_a_graph_adds_up_its_edges():
     random = np.random.default_rng(0)
     neighbours, chosen = (
@@ -125,6 +144,7 @@ def test_crowded_data_is_searched_region_by_region(d, monkeypatch):
 def test_a_plain_crowd_is_never_merged_as_a_whole(monkeypatch):
     monkeypatch.setattr(regions, "_MOST_CLUSTERS", 32)
     monkeypatch.setattr("hpcluster.clubs.adaptive.search._GRAPH_POINTS", 500)
+    monkeypatch.setattr("hpcluster.clubs.adaptive.rules.MOST_COMPONENTS", 64)
     rows, truth = mixtures.crowd(100, 3, 50, 0, seed=1)
     sizes, merge = [], Search.merge
     monkeypatch.setattr(

@@ -23,7 +23,6 @@ _QUERIES_AT_ONCE = 512
 IN_GAP = 3
 # Among the many ways to draw a border, chance finds this much deviance in each of its balls.
 _CHANCE_PER_BALL = 1.5
-_EVIDENCE_BEYOND_SEARCH = 1.5  # a gap needs this, and the log of the places where it could be
 _CLUMP_PEAK, _CLUMP_ERRORS = (
     1.25,
     5.0,
@@ -66,7 +65,8 @@ class NeighbourGraph:
         cores = self.distances[:, IN_GAP - 1].copy()
         n_edges = clubs_graphs.spanning_forest(*edges, cores, np.arange(n), ends, lengths)
         order = np.argsort(lengths[:n_edges], kind="stable")
-        limits = IN_GAP, LEAST_PART, _CHANCE_PER_BALL, math.log(n) + _EVIDENCE_BEYOND_SEARCH
+        # The evidence that a gap needs is the log of the number of places where it could be.
+        limits = IN_GAP, LEAST_PART, _CHANCE_PER_BALL, math.log(n)
         parts, inner = np.arange(n), np.ones(n, bool)
         clubs_graphs.join_but_for_gaps(*edges, ends[order], lengths[order], limits, parts, inner)
         return np.unique(parts, return_inverse=True)[1], inner

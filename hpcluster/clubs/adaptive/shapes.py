@@ -20,6 +20,7 @@ from hpcluster.clubs.mixture import Mixture
 _BELL_KURTOSIS = 2.3
 _GAUSSIAN_KURTOSIS = 3.0
 _CLUMP_SHARE = 0.01  # a few points that are less of the sample may be chance in a cluster's tail
+_SURE_POINTS = 100  # the kurtosis of fewer counts for less
 _WHOLE = 0.8  # of a bell lies in one part
 _FRINGE = 8  # neighbours
 SPARSEST = 2.0  # a point's spacing over its part's, beyond which it may be noise
@@ -98,7 +99,8 @@ def _bells(
     excess = np.where(whole, np.minimum(kurtoses, _GAUSSIAN_KURTOSIS) - _BELL_KURTOSIS, -0.5)
     usual = np.bincount(home, excess * telling) / np.maximum(np.bincount(home, telling), 1)
     clump = summaries.counts < min(LEAST_PART, _CLUMP_SHARE * weights.sum())
-    bells[present] = whole & ~clump & (excess * telling + 2 * usual[home] > 0)
+    trust = telling * np.minimum(sizes / _SURE_POINTS, 1)
+    bells[present] = whole & ~clump & (excess * trust + 2 * usual[home] > 0)
     homes[present] = home
     return bells, homes
 
