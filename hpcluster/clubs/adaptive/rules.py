@@ -59,7 +59,7 @@ class AdaptiveRules:
         if count > 1:
             divided = divided or regions.search_regions(search, self.space, graph, count)
             known = shaped.mixture.n_clusters
-            if divided.mixture.n_clusters > max(_LEAST_GROWTH * known, known + _MANY_SMALL):
+            if divided.mixture.n_clusters > max(_LEAST_GROWTH * known, known + _MANY_SMALL / 2):
                 return divided
         return with_communities(search, self.space, shaped, graph) or shaped
 
