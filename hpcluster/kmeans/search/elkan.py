@@ -38,7 +38,9 @@ _EPOCH = Key("epoch of the lower bounds", lifetime=Lifetime.CACHE)
 # other, and within FAR of any centre that is no further from the origin than _FURTHEST.
 _COARSER, _FURTHEST = 4, 0.6 * FAR
 assert 2 * LARGEST_LENGTH / _COARSER + _FURTHEST < 0.97 * FAR
-_DEARER_ALONE = 5  # a centre that a row meets alone, than one among all
+# A row with more than this share of the centres as rivals meets them all. That is about four times
+# as quick for each, and renews the bounds that would soon have run out.
+_MOST_RIVALS = 1 / 12
 _FREE_TIES, _TIES_PER_CENTER = 3, 1 / 24  # for a row; any more take longer than the tiles do
 
 
@@ -128,7 +130,7 @@ class ElkanSearch(Filter):
                 encode(rows[slab], self._origin, self._scale, coded)
             given = rows[slab], coded, self._centers, bounds
             if epoch == self._epoch:
-                most = k // _DEARER_ALONE + 1
+                most = int(_MOST_RIVALS * k) + 4
                 n_crowded, count = elkan.meet_some(*given, most, winners[slab], lists.todo)
                 crowded, n_tied = lists.todo[:n_crowded], n_tied + count
             n_tied += elkan.meet_all(*given, crowded, winners[slab])
