@@ -18,6 +18,8 @@ class Euclidean(Metric):
     closeness = 0.249  # half the distance, squared, less a margin for rounding
 
     def move_bounds(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        deltas = new - old
-        deltas *= deltas
-        return deltas.sum(axis=1) ** 0.5
+        import numpy as np
+
+        from hpcluster.kernels.base.distance import own_costs
+
+        return own_costs(new, np.arange(len(new), dtype=np.int32), old, self.code) ** 0.5

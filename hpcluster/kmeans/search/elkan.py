@@ -8,8 +8,6 @@ import numpy as np
 
 from hpcluster.core.aligned import aligned_zeros
 from hpcluster.core.costs import ElkanCycles
-from hpcluster.kernels.base.cost_codes import EUCLIDEAN
-from hpcluster.kernels.base.distance import own_costs
 from hpcluster.kernels.base.simd import LANES
 from hpcluster.kernels.search import elkan
 from hpcluster.kernels.search.elkan import DRIFT, FAR, Centers
@@ -89,8 +87,8 @@ class ElkanSearch(Filter):
         encode(centers, self._origin.astype(np.float64), self._scale, coded)
         if not coded.notes[:, SQUARE].max() < _FURTHEST**2:
             return self._give_way()
-        squares = own_costs(centers, np.arange(k, dtype=np.int32), previous, EUCLIDEAN)
-        self._drifts += np.sqrt(squares) * (self._scale * 1.000001)
+        moves = self._other.metric.move_bounds(previous, centers)
+        self._drifts += moves * (self._scale * 1.000001)
         if self._drifts.max() > FAR / 2:
             self._drifts, self._epoch = np.zeros(k), self._epoch + 1
         strips = in_strips(coded.codes, SCAN)
