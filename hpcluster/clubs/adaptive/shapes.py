@@ -69,6 +69,8 @@ def follow_shapes(graph: NeighbourGraph, mixture: Mixture, projected: bool) -> C
     if len(groups):
         groups = joined(graph, cells, parts, groups, bells[known])
     clusters = np.append(groups, -1)[cells]
+    if projected:  # `communities` divides such rows, and the same way for any seed
+        return Cells(cells, components, groups)
     # A lone Gaussian has no neck.
     plain = np.append(bells[known] & (np.bincount(groups)[groups] == 1), True)[cells]
     pieces = cut_at_necks(graph, np.where(plain, -1, clusters))
