@@ -110,7 +110,7 @@ class AxesSearch(Filter):
             if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
                 self._sketches = self._sketches_up_to(d, count)
-        trials = list(self._sketches.trials(centers))
+        trials = list(self._sketches.trials(centers, sum(it.n_rows for it in self.shard.blocks)))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
         if cycles(best) < (cycles(present) / _LEAST_CHANGE if present else self._bar):
@@ -118,12 +118,8 @@ class AxesSearch(Filter):
             self._trial, self._sketcher = best, self._sketches.sketcher(best)
 
     def _sketches_up_to(self, most_width: int, n_sampled: int) -> Sketches:
-        shard = self.shard
-        packed, n_rows = (
-            self._packed(sample_rows(shard, n_sampled)),
-            sum(it.n_rows for it in shard.blocks),
-        )
-        return Sketches(packed, min(most_width, shard.n_features * 2 // 3), n_rows)
+        packed = self._packed(sample_rows(self.shard, n_sampled))
+        return Sketches(packed, min(most_width, self.shard.n_features * 2 // 3))
 
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
         made_by, n = block.notes.get(_MADE_BY), block.n_rows

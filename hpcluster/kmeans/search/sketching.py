@@ -52,10 +52,9 @@ FINE_CASE = Trial(BYTES if BYTES_ARE_FAST else PAIRS, 96, True, 3.0)  # the best
 
 
 class Sketches:
-    """The sketches that suit a sample, packed in 16 bits, of a search's `n_rows` rows."""
+    """The sketches that suit a sample of rows, which are packed in 16 bits."""
 
-    def __init__(self, packed: np.ndarray, most_width: int, n_rows: int) -> None:
-        self._n_rows = n_rows
+    def __init__(self, packed: np.ndarray, most_width: int) -> None:
         self._rows = coordinates_of(packed).astype(np.float32)
         self._widths = [width for width in _WIDTHS if width <= most_width]
 
@@ -67,22 +66,15 @@ class Sketches:
     def _along(self) -> np.ndarray:
         return self._rows @ self._axes.T
 
-    def _squares_to(self, centers: np.ndarray) -> tuple[slice, np.ndarray]:
-        count = min(self._n_rows * len(centers) // _PAIRS_PER_TRIAL_ROW, _MOST_TRIAL_ROWS)
+    def trials(self, centers: np.ndarray, n_rows: int = 0) -> Iterator[Trial]:
+        """For a search of `n_rows`. `centers` are float32, in the units of the packed rows."""
+        count = min(n_rows * len(centers) // _PAIRS_PER_TRIAL_ROW, _MOST_TRIAL_ROWS)
         picked = slice(None, None, -(-len(self._rows) // max(count, _TRIAL_ROWS)))
-        squares = (-2 * self._rows[picked]) @ centers.T
-        squares += _squares(centers)
-        squares += _squares(self._rows[picked])[:, None]
-        return picked, squares
-
-    def trials(self, centers: np.ndarray) -> Iterator[Trial]:
-        """`centers` are float32, in the units of the packed rows."""
-        picked, squares = self._squares_to(centers)
         rows, along = self._rows[picked], self._along[picked]
-        row_squares, center_squares = _squares(rows), _squares(centers)
-        nearest = np.sqrt(np.maximum(squares.min(axis=1, keepdims=True), 0))
         stride = -(-len(centers) // _TRIAL_CENTERS)
-        squares, center_squares = squares[:, ::stride], center_squares[::stride]
+        least = [_squares_to(rows, it).min(axis=1) for it in np.array_split(centers, stride)]
+        nearest = np.sqrt(np.maximum(np.min(least, axis=0), 0))[:, None]
+        row_squares, center_squares = _squares(rows), _squares(centers[::stride])
         centers_along = centers[::stride] @ self._axes.T
 
         def trial(word: Any, width: int, projected: bool, squares: np.ndarray) -> Trial:
@@ -92,7 +84,7 @@ class Sketches:
             return Trial(word, width, projected, max(1.0, n_passing))
 
         if BYTES_ARE_FAST:
-            yield trial(BYTES, rows.shape[1], False, squares)
+            yield trial(BYTES, rows.shape[1], False, _squares_to(rows, centers[::stride]))
         for width in self._widths:
             ours = _with_rest(along[:, : width - 1], row_squares)
             theirs = _with_rest(centers_along[:, : width - 1], center_squares)
@@ -129,6 +121,13 @@ class Sketches:
 
 def _squares(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
+
+
+def _squares_to(rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    squares = (-2 * rows) @ centers.T
+    squares += _squares(centers)
+    squares += _squares(rows)[:, None]
+    return squares
 
 
 def _with_rest(along: np.ndarray, squares: np.ndarray) -> np.ndarray:
