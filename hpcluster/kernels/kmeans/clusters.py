@@ -57,7 +57,7 @@ def copy_rows(source: np.ndarray, places: np.ndarray, rows: np.ndarray, lines: n
 def add_codes(
     sums: np.ndarray, codes: np.ndarray, order: np.ndarray, clusters: np.ndarray, masses: np.ndarray
 ) -> None:
-    """Add masses[row] × codes[row] to the int64 sums[clusters[row]], for each row in `order`."""
+    """Add masses[row] × codes[row] to the integer sums[clusters[row]], for each row in `order`."""
     width = sums.shape[1]
     for index in range(len(order)):
         row, ahead = get(order, index), get(order, min(index + 4, len(order) - 1))
@@ -65,7 +65,7 @@ def add_codes(
         at, mass, later = get(clusters, row) * width, get(masses, row), get(clusters, ahead) * width
         for column in range(0, width, LANES):
             simd.prefetch(sums, later + column)
-            values = simd.convert(load_coordinates(codes, row * codes.shape[1], column), np.int64)
+            values = simd.convert(load_coordinates(codes, row * codes.shape[1], column), sums)
             simd.store(sums, at + column, simd.load(sums, at + column, LANES) + values * mass)
 
 

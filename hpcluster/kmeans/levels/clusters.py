@@ -24,7 +24,9 @@ class Clusters:
     def __init__(self, shard: Shard, grid: Grid, k: int, spherical: bool) -> None:
         self._shard, self._grid, self._spherical = shard, grid, spherical
         count = n_owned(k, shard.group)
-        self._sums = np.zeros((count, len(grid.origin)), np.int64)
+        is_small = not shard.weighted and shard.n_samples * grid.limits.max() < 2**31
+        self.sum_type = np.int32 if is_small else np.int64
+        self._sums = np.zeros((count, len(grid.origin)), self.sum_type)
         self._weights = np.zeros(count, np.int64)
         self._unpublished = np.zeros(count, bool)
         self.centers = grid.empty(k)

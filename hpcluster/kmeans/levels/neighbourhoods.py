@@ -112,7 +112,7 @@ class Neighbourhoods:
     def _means_of(self, slot_of: np.ndarray, key: int) -> Means:
         """A neighbourhood with no centre starts again from a random one."""
         groups, k = slot_of // SLOTS, len(self._centers.codes)
-        totals = np.zeros((self.count, len(self._grid.origin)), np.int64)
+        totals = np.zeros((self.count, len(self._grid.origin)), self._clusters.sum_type)
         ones, order = np.ones(len(groups), np.int64), sums.stable_order(groups)
         sums.add_codes(totals, self._centers.codes, order, groups, ones)
         sizes, means = np.bincount(groups, minlength=self.count), np.empty(totals.shape)
