@@ -41,8 +41,8 @@ def test_any_sketch_gives_exact_labels(kind, d, k, seed):
     centers = rows[rng.integers(len(rows), size=k)].astype(float)
     shard = reference.shard_of(rows, n_threads=1)
 
-    def one_trial(sketches, points):
-        trials = list(every(sketches, points))
+    def one_trial(*given):
+        trials = list(every(*given))
         return [trials[seed % len(trials)]]
 
     with pytest.MonkeyPatch.context() as patch:
