@@ -111,6 +111,7 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
     def fit(self, shard: Shard, options: KMeansOptions, monitor: Monitor) -> Model:
         from dataclasses import replace
 
+        from hpcluster.kmeans.far_rows import note_on_far_clusters
         from hpcluster.kmeans.fit import check_centers, fit_kmeans
 
         def in_shard_units(centers: np.ndarray) -> np.ndarray:
@@ -125,7 +126,10 @@ hpcluster kmeans points.h5 --init result.h5 --tol 0 -o final.h5
             options = replace(options, init=lambda: in_shard_units(init()))
         elif options.has_given_centers:
             options = replace(options, init=in_shard_units(init))
-        return fit_kmeans(shard, options, monitor)
+        model = fit_kmeans(shard, options, monitor)
+        if note := note_on_far_clusters(shard, model, options.seed):
+            model.notes.append(note)
+        return model
 
     def later_stages(self, options: KMeansOptions) -> KMeansOptions:
         from dataclasses import replace

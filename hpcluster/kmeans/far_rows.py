@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcluster.core.randomness import stream_key
+from hpcluster.core.wording import plural
 from hpcluster.exact import Bins
 from hpcluster.kmeans.nearest import Costs
+from hpcluster.model import Model
 from hpcluster.shard.block import Block
 from hpcluster.shard.pilot import Pilot, about, affordable_rows
 from hpcluster.shard.sampling import Choice, costliest, thinning, total_weight
@@ -21,6 +23,7 @@ _FAR = 5  # a far row lies this many radii from the middle
 _TRIMMINGS = 4  # means of the core, each taken about the one before
 _INFLUENCE = 0.01  # far rows matter if they add this share to the scatter of the others
 _PILOT_ROWS = 2000
+_MOST_NAMED = 8  # clusters, in a note
 # The sample that stands for very many other rows.
 _OTHER_ROWS, _OTHER_VALUES, _OTHER_ROWS_PER_CLUSTER = 1 << 18, 1 << 24, 256
 
@@ -91,6 +94,27 @@ def find_far_rows(shard: Shard, key: int) -> FarRows | None:
     cost, n_rows = Bins.to_floats(shard.sum(lambda: Bins.zeros(2), add))
     least_gain = _INFLUENCE * typical * total_weight(shard)
     return FarRows(middle, limit, int(n_rows), least_gain) if cost > least_gain else None
+
+
+def note_on_far_clusters(shard: Shard, model: Model, seed: int) -> str:
+    """Collective. Says which centres far rows have drawn away from the others, if any."""
+    sizes, k = model.sizes, len(model.sizes)
+    if sizes.min() >= (1 - _CORE_SHARE) * sizes.max():
+        return ""
+    # The centres alone spare most fits a pass over the rows.
+    costs = Costs(model.centers[[sizes.argmax()]]).own(model.centers)
+    if costs.max() <= _FAR**2 * Pilot(model.centers, sizes).quantile(costs, _CORE_SHARE):
+        return ""
+    if not (far := find_far_rows(shard, stream_key(seed, "strays"))):
+        return ""
+    if not len(taken := np.flatnonzero(Costs(far.middle).own(model.centers) > far.limit)):
+        return ""
+    named = ", ".join(map(str, taken[:_MOST_NAMED])) + ", ..." * (len(taken) > _MOST_NAMED)
+    return (
+        f"{plural(far.n_rows, 'row')} far from all others drew away {len(taken):,} of the "
+        f"{k:,} centres ({named}). If such rows are errors, remove them, or give a range for k or "
+        "'auto', which set them aside"
+    )
 
 
 def _core(pilot: Pilot) -> tuple[np.ndarray, float, float]:

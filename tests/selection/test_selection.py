@@ -165,6 +165,19 @@ def test_strays_among_very_few_rows(k):
     assert metrics.adjusted_rand_score(truth[3:], labels[3:]) == 1
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_fit_for_one_k_names_the_clusters_that_strays_take(cli, metric):
+    def notes(strays):
+        np.save("in.npy", five_blobs(strays)[0])
+        name = f"{len(strays)}.h5"
+        done = cli("kmeans", "in.npy", "-k", 5, "--metric", metric, "--json", "-o", name)
+        return "".join(json.loads(done.stdout)["notes"])
+
+    assert "far from" not in notes([])
+    assert "1 row far from all others drew away 1 of the 5" in notes([1e9])
+    assert "20 rows far from all others" in notes(np.resize([1e9, -1e9], 20))
+
+
 def test_one_wild_value_is_seen_among_thousands_of_markers():
     rows = np.tile(five_blobs([])[0], (40, 1))
     rows[1:5001, 2], rows[0, 1] = 9999, 1e9
