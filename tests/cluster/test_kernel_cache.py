@@ -1,6 +1,7 @@
 """Compiled kernels are reused whenever they can be, and never when they are stale."""
 
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -98,6 +99,16 @@ def test_saves_that_crossed_never_give_a_signature_the_wrong_code(own_cache, tmp
     whole, fraction = sorted(tmp_path.rglob("*.nbc"))
     fraction.write_bytes(whole.read_bytes())
     assert kernel(doubled)(0.25) == 0.5
+
+
+def test_compiled_code_may_call_a_kernel_that_came_from_the_cache(own_cache):
+    loaded = kernel(doubled)
+    assert kernel(doubled)(2) == loaded(2) == 4
+    assert not loaded.dispatcher.stats.cache_misses
+    caller = numba.njit(lambda x: loaded(x) + 1)
+    assert caller(3) == 7
+    (code,) = caller.inspect_llvm().values()
+    assert not re.search("declare .*doubled", code)  # it would be missing in the next process
 
 
 def test_a_file_system_without_locks_still_keeps_kernels(own_cache, monkeypatch):

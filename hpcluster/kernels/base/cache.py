@@ -90,12 +90,16 @@ class Locator:
 
 class _Format(CompileResultCacheImpl):
     def reduce(self, compiled: Any) -> tuple[Any, ...]:
-        """Leave out the callees' environments, which serve only code that touches Python objects.
+        """Leave out what takes a small job long to load, and that it has no use for.
 
-        Loading one imports the module of its function, and those are much of Numba's compiler.
+        The bitcode serves only to link other kernels, so a stub that names the entry stands in.
+        The callees' environments serve only code that touches Python objects, and loading them
+        imports much of Numba's compiler.
         """
-        *kept, _environments = super().reduce(compiled)
-        return *kept, ()
+        (name, kind, (code, _bitcode)), *kept, _environments = super().reduce(compiled)
+        entry = compiled.fndesc.llvm_cpython_wrapper_name
+        stub = binding.parse_assembly(f'define void @"{entry}"() {{ ret void }}').as_bitcode()
+        return (name, kind, (code, stub)), *kept, ()
 
 
 class KernelCache(FunctionCache):

@@ -39,9 +39,21 @@ class _Deferred:
         return self.dispatcher(*arguments, **named)
 
 
+class _Kernel(_Deferred):
+    """The cache keeps nothing to link against, so a kernel that calls this one compiles it anew."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(_cached_dispatcher, function)
+        self._as_callee = _callee(function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._as_callee._numba_type_
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
-    return _Deferred(_cached_dispatcher, function)
+    return _Kernel(function)
 
 
 def _cached_dispatcher(function: Callable[..., Any]) -> Any:
