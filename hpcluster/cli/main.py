@@ -116,7 +116,11 @@ def main(*command: str) -> NoReturn:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = run([*command, *sys.argv[1:]], owns_process=True)
+    status: str | int | None
+    try:
+        status = run([*command, *sys.argv[1:]], owns_process=True)
+    except SystemExit as ended:  # after --help or --version
+        status = ended.code
     # Collecting at exit takes longer than a small job. But an error's traceback may hold HDF5
     # objects, and that library crashes if they outlive the interpreter.
     if status == 0:
