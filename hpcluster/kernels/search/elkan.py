@@ -273,7 +273,9 @@ def meet_all(
         size, n_tied = min(BATCH, len(listed) - batch), 0
         for line in range(BATCH):
             put(batched, line, get(listed, batch + min(line, size - 1)))
-        multiply(centers.strips, 0, width, coded.codes, batched, 0, size, products, stride)
+        multiply(
+            centers.strips, 0, len(centers.exact), coded.codes, batched, 0, size, products, stride
+        )
         for line in range(size):
             row, ahead = get(batched, line), get(listed, min(batch + BATCH + line, len(listed) - 1))
             _fetch_whole(coded.codes, ahead)
