@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcluster.kernels.base import simd
-from hpcluster.kernels.base.compile import inline, kernel
+from hpcluster.kernels.base.compile import inline, kernel, routine
 
 TILE = 2 * simd.LANES  # four registers of float64, which hides the latency of the additions
 WIDTH = 8
 MOST_OWNERS = 8  # of one row
+_LINE_BYTES = 64
 _ROUND = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
@@ -26,6 +27,14 @@ class Gaussians(NamedTuple):
     whiteners: np.ndarray  # (k, r, r), lower triangular
     full: np.ndarray  # (k,) bool; otherwise the whitener is diagonal
     offsets: np.ndarray  # (k,)
+
+
+@routine
+def _tiles(count: int, like: np.ndarray) -> np.ndarray:
+    """(count, TILE), starting on a cache line. Loads that straddle two take far longer."""
+    room = np.empty((count + 1) * TILE, like.dtype)
+    start = -np.int64(room.ctypes.data) % _LINE_BYTES // room.itemsize
+    return room[start : start + count * TILE].reshape(count, TILE)
 
 
 @inline
@@ -84,8 +93,8 @@ def label_points(
     A component whose cluster is -1 counts as noise. The score is log(noise / densest other).
     It is computed in the type of the components.
     """
-    tile = np.empty((points.shape[1], TILE), components.means.dtype)
-    deltas = np.empty((points.shape[1], TILE), components.means.dtype)
+    tile = _tiles(points.shape[1], components.means)
+    deltas = _tiles(points.shape[1], components.means)
     found = np.empty((2, TILE), components.means.dtype)
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
@@ -110,8 +119,8 @@ def raise_to_densities(
     points: np.ndarray, components: Gaussians, clusters: np.ndarray, logs: np.ndarray
 ) -> None:
     """Raise logs[point, cluster] to the log density of each of the cluster's components."""
-    tile = np.empty((points.shape[1], TILE), components.means.dtype)
-    deltas = np.empty((points.shape[1], TILE), components.means.dtype)
+    tile = _tiles(points.shape[1], components.means)
+    deltas = _tiles(points.shape[1], components.means)
     found = np.empty(TILE, components.means.dtype)
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
@@ -155,9 +164,9 @@ def share_points(
     `peaks` gets the highest log density, which belongs to the greatest share.
     """
     k = len(components.offsets)
-    tile = np.empty((points.shape[1], TILE))
-    deltas = np.empty((points.shape[1], TILE))
-    densities = np.empty((k + 2, TILE))
+    tile = _tiles(points.shape[1], components.means)
+    deltas = _tiles(points.shape[1], components.means)
+    densities = _tiles(k + 2, components.means)
     simd.store(densities, k * TILE, simd.splat(noise_level, TILE))
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
@@ -271,8 +280,8 @@ def add_profiles(
     radius)²)² times its weight in histograms[profile, 0], and K² times in histograms[profile, 1].
     """
     n_bins = histograms.shape[2]
-    tile = np.empty((points.shape[1], TILE))
-    deltas = np.empty((points.shape[1], TILE))
+    tile = _tiles(points.shape[1], components.means)
+    deltas = _tiles(points.shape[1], components.means)
     found = np.empty((2, TILE))
     for start in range(0, len(points), TILE):
         count = _fill_tile(tile, points, start)
