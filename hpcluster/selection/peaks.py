@@ -115,6 +115,7 @@ def _unrounded(rows: Rows, key: int) -> Rows:
 def _has_two(centers: np.ndarray, largest: int, density: Density, monitor: Monitor) -> bool:
     """With a single peak, some centre can be reached from all others without going downhill."""
     k, centers, steps = len(centers), density.placed(centers), []
+    significance = SIGNIFICANCE / (k - 1)  # any centre but one could be a second peak by chance
     for start in monitor.paced("looking for peaks", range(k)):
         apart = Costs(centers).all(centers[start : start + 1])[0]
         near = {*np.argsort(apart, kind="stable")[: _NEIGHBOURS + 1].tolist(), largest}
@@ -122,7 +123,7 @@ def _has_two(centers: np.ndarray, largest: int, density: Density, monitor: Monit
         own_costs, *others = Costs(centers[[start, *ends]]).all(density.pilot.rows).T
         members = own_costs <= np.min(others, axis=0)
         for end, costs in zip(ends, others, strict=True):
-            if not _falls(density, members, own_costs, costs, apart[end], SIGNIFICANCE):
+            if not _falls(density, members, own_costs, costs, apart[end], significance):
                 steps.append((start, end))
     reach, before = [1 << start for start in range(k)], None  # sets of centres, as bits
     while reach != before:
