@@ -1,8 +1,7 @@
 """Clusters that hold two peaks of density, and where to cut them.
 
 Every score merges two clusters that lie much closer than the others, the more so under noise. So
-each cluster is cut in two by k-means and tested for a dip, as in dip-means (Kalogeratos and Likas,
-NeurIPS 2012).
+each cluster is cut in two by k-means and tested for a dip.
 """
 
 from __future__ import annotations
