@@ -15,7 +15,8 @@ _SLAB_VALUES = 1 << 19  # rows that are not kept are rounded so many at a time, 
 _SLAB_WORK = 1e11  # products between two looks for a signal
 _LEAST_WIDTH = 24  # of rows that can be sketched
 _SAMPLED_BLOCKS = 4
-_CROWDING_ROWS, _CROWDING_CENTERS = 64, 2048
+_CROWDING_ROWS = 64
+_CROWDING_VALUES = 1 << 20  # of centres, which are copied
 _NOT_MUCH = 1.6
 
 
@@ -30,7 +31,7 @@ def sample_rows(shard: Shard, count: int) -> np.ndarray:
 
 def crowding(shard: Shard, centers: np.ndarray) -> float:
     """The share of the centres that are not much further from a row than its nearest is."""
-    centers = centers[:: -(-len(centers) // _CROWDING_CENTERS)]
+    centers = centers[:: -(-centers.size // _CROWDING_VALUES)]
     rows, centers = sample_rows(shard, _CROWDING_ROWS) - centers[0], centers - centers[0]
     squares = np.einsum("ij,ij->i", centers, centers) - 2 * (rows @ centers.T)
     squares += np.einsum("ij,ij->i", rows, rows)[:, None]
