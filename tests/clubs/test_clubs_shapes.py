@@ -247,3 +247,10 @@ def test_a_lattice_is_one_patch_and_not_many_lines():
 @pytest.mark.parametrize("seed", [7000, 7008, 7013])
 def test_long_parallel_bands_stay_apart(seed):
     assert_found(*shapes.draw("long stripes", seed, noise=0.08 * (seed % 3 == 0)), least=0.9)
+
+
+def test_regions_full_of_touching_bells_make_no_outliers():
+    random, (across, up) = np.random.default_rng(0), np.indices((36, 36)).reshape(2, -1)
+    centers = 5 * np.column_stack([across + up % 2 / 2, 0.866 * up]) @ [[0.8, 0.6], [-0.6, 0.8]]
+    centers += random.uniform(-0.4, 0.4, centers.shape)
+    assert (labels_of(random.normal(np.repeat(centers, 200, axis=0))) < 0).mean() < 0.002

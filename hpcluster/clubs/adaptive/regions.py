@@ -220,9 +220,11 @@ def _search(
 
 
 def _assembled(boxes: Boxes, findings: dict[int, Finding]) -> FitState:
-    """One mixture, over the regions' usual noise."""
+    """One mixture, over the noise of the quieter regions: clusters that touch pass for noise."""
     levels = [found.mixture.noise_level for found in findings.values()]
-    mixture = Mixture.join([it.mixture for it in findings.values()], float(np.median(levels)))
+    mixture = Mixture.join(
+        [it.mixture for it in findings.values()], float(np.quantile(levels, 0.25))
+    )
     components = Components.join([found.components for found in findings.values()])
     homes = np.repeat(list(findings), [len(found.components) for found in findings.values()])
     # A region's first component has its number, as a leaf's seed does.
