@@ -23,6 +23,8 @@ LAUNCHER_VARIABLES = re.compile(
 WITH_SLURM = Path(
     os.environ.get("HPCLUSTER_WITH_SLURM") or REPOSITORY.parent / "shared/tools/with-slurm"
 )
+# Every new SLURM numbers its jobs from 1, and MPICH names its shared memory by them.
+OWN_MEMORY = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"
 ELSEWHERE = pytest.StashKey[bool]()  # another rank runs this test
 
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # tests start more ranks than cores
@@ -172,7 +174,9 @@ def with_slurm(launch, tmp_path_factory):
             "PMIX_MCA_gds": "hash",
             "OMPI_MCA_btl_tcp_if_include": "lo",
         }
-        return launch(WITH_SLURM, *words, cwd=cwd, env=env if open_mpi else None, timeout=400)
+        return launch(
+            *OWN_MEMORY, WITH_SLURM, *words, cwd=cwd, env=env if open_mpi else None, timeout=400
+        )
 
     if open_mpi and "up" not in with_slurm("srun", "echo", "up", cwd=None).stdout:
         pytest.skip("Open MPI needs SLURM's PMIx plugin; on Debian, install libpmix-dev")

@@ -18,7 +18,7 @@ import numpy as np
 
 from hpcluster.core.cores import is_crowded, share_of_cores, usable_cores
 from hpcluster.core.errors import InputError, RankError, Stopped
-from hpcluster.core.launcher import SWITCH, launch
+from hpcluster.core.launcher import SWITCH, launch, release_shared_names
 
 T = TypeVar("T")
 
@@ -373,6 +373,8 @@ def world() -> Group:
     if not (mpi := _load_mpi()).Is_initialized():
         # Only the main thread communicates, and asking for more can cost Open MPI its UCX.
         mpi.Init_thread(mpi.THREAD_FUNNELED)
+        mpi.COMM_WORLD.Barrier()
+        release_shared_names()
     group = MpiGroup(mpi.COMM_WORLD)
     if group.size == 1 and launched.has_company:
         raise InputError(

@@ -75,3 +75,15 @@ def test_ranks_on_separate_network_namespaces(namespaces, folder, cli, launch):
     assert trials.bits("r.h5") == trials.bits("alone.h5")
     received = [int(line) for line in ran.stdout.splitlines()[-3:]]
     assert min(received) > 20 * 200 * 5 * 8  # each iteration's sums did cross the network
+
+
+def test_a_killed_job_leaves_no_shared_memory_for_its_rerun_to_hang_on(mpirun):
+    program = (
+        "from hpcluster.core.parallel import world; group = world(); group.meet(); "
+        "group.rank or print(open('/proc/self/maps').read())"
+    )
+    done = mpirun(2, "-c", program)
+    assert done.returncode == 0, done.stderr
+    if not (segments := [line for line in done.stdout.splitlines() if "/mpich_shm_" in line]):
+        pytest.skip("this MPI does not name its shared memory as MPICH 5 does")
+    assert all(line.endswith("(deleted)") for line in segments)
