@@ -1,6 +1,6 @@
 """Draw the ratios that lloyd.py saved with --json.
 
-python -m benchmarks.kmeans.plot one-core.json two-cores.json -o docs/pictures/lloyd.png
+python -m benchmarks.kmeans.plot one-core.json [two-cores.json] -o docs/pictures/lloyd.png
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from benchmarks.kmeans.lloyd import PEERS
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", type=Path, nargs=2)
+    parser.add_argument("tables", type=Path, nargs="+")
     parser.add_argument("-o", type=Path, required=True)
     args = parser.parse_args()
     figure = Figure(figsize=(8, 6.5), layout="constrained")
     axes = figure.subplots()
     names = "one thread", "two ranks against two threads"
-    for path, name, marker in zip(args.tables, names, "oD", strict=True):
+    for path, name, marker in zip(args.tables, names, "oD", strict=False):
         table = json.loads(path.read_text())
         ratios = [min(times[it] for it in PEERS) / times["hpcluster"] for times in table.values()]
         axes.plot(ratios, list(table), marker, label=name)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 SWITCH = "HPCLUSTER_MPI"  # 0: each process works alone. 1: start MPI, whatever the launcher says
@@ -95,18 +93,6 @@ def launcher_rank() -> int:
 def launcher_size() -> int:
     """1 if the launcher does not say."""
     return launch().size or 1
-
-
-def release_shared_names() -> None:
-    """Unlink MPICH's shared memory, once every rank of the node has mapped it.
-
-    It is named after the job, and outlasts a job that does not end normally. A requeued job has the
-    same name, and would hang on what it finds there.
-    """
-    with suppress(OSError):  # there is no /proc
-        mapped = Path("/proc/self/maps").read_text(errors="replace")
-        for name in set(re.findall(r"/dev/shm/mpich_shm_\w+", mapped)):
-            Path(name).unlink(missing_ok=True)
 
 
 def _srun() -> Launch | None:

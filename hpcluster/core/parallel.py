@@ -18,7 +18,8 @@ import numpy as np
 
 from hpcluster.core.cores import is_crowded, share_of_cores, usable_cores
 from hpcluster.core.errors import InputError, RankError, Stopped
-from hpcluster.core.launcher import SWITCH, launch, release_shared_names
+from hpcluster.core.launcher import SWITCH, launch
+from hpcluster.core.shared_memory import release_shared_names
 
 T = TypeVar("T")
 
