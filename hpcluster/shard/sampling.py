@@ -104,7 +104,7 @@ def costliest(
 
 
 def pick(block: Block, key: int, rate: float | np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Those of these places in `block` that a uniform sample takes. It takes no zero weight."""
+    """The places in `block` that are drawn at this rate, or each at its own. No zero weight is."""
     places = places[uniforms_at(key, block.first + places) < rate]
     return places[block.weights[places] > 0] if len(block.weights) else places
 

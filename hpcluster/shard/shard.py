@@ -104,6 +104,11 @@ class Shard:
         return self.survey.n_rows
 
     @property
+    def n_local_rows(self) -> int:
+        """Those of `n_samples` that this rank holds now."""
+        return sum(block.n_rows for block in self.blocks)
+
+    @property
     def n_varying(self) -> int:
         """The columns that are not known to be constant. Choices that decide a result count only
         these, so that adding a constant column changes nothing.
@@ -125,8 +130,7 @@ class Shard:
         """What a search may spend on each local row, beyond its label."""
         if self.block_cache:
             return self.block_cache.plan.spare_bytes_per_row()
-        n_rows = sum(block.n_rows for block in self.blocks)
-        return (self.resources.memory or _SPARE_BYTES) / max(1, n_rows) - 4
+        return (self.resources.memory or _SPARE_BYTES) / max(1, self.n_local_rows) - 4
 
     def heed_signals(self) -> None:
         """Raises `Stopped` if a signal has come. A visit that takes long calls it now and then."""
@@ -271,7 +275,7 @@ class Shard:
         surveys = self.group.combine(united(surveys), lambda left, right: united(left + right))
         width = 1 if self.sparse else self.n_features
         self.survey = Survey.union(surveys or [Survey(np.zeros(width), np.zeros(width), 1.0)])
-        first = self.group.total_before(sum(block.n_rows for block in self.blocks))
+        first = self.group.total_before(self.n_local_rows)
         for block in self.blocks:
             block.first, first = first, first + block.n_rows
         return min(rates, default=0.0) / self.n_threads

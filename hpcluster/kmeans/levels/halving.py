@@ -39,7 +39,7 @@ class Halvings:
         shard, group = self._shard, self._shard.group
         numbers, clusters = np.concatenate(self._leavers).T
         moves = _by_number(np.column_stack((numbers, siblings[clusters]))[siblings[clusters] >= 0])
-        ends = np.cumsum(group.gather_all(sum(block.n_rows for block in shard.blocks)))
+        ends = np.cumsum(group.gather_all(shard.n_local_rows))
         parts = np.split(moves, np.searchsorted(moves[:, 0], ends[:-1]))
         moves, gone = _by_number(np.concatenate(group.exchange(parts))), np.append(emptied, False)
 

@@ -55,6 +55,7 @@ class Partition:
         self.neighbourhoods: Neighbourhoods | None = None
         self.weight = 0  # of the chosen rows
         self._share = 0.0
+        self._usual_weight = total_weight(shard) / shard.survey.n_weighted
         self._n_chosen: dict[Block, int] = {}
         # Whole weights add exactly, and a float32 holds them.
         heaviest = 2.0 ** min(24, 47 - shard.n_samples.bit_length())
@@ -78,7 +79,7 @@ class Partition:
 
         Heavy rows take part sooner, since late ones would upset the clusters that they join.
         """
-        usual = total_weight(self.shard) / self.shard.survey.n_weighted
+        usual = self._usual_weight
 
         def choose(block: Block) -> int:
             rates = share * np.maximum(block.weights / usual, 1) if self.shard.weighted else share

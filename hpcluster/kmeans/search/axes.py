@@ -110,7 +110,7 @@ class AxesSearch(Filter):
             if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
                 self._sketches = self._sketches_up_to(d, count)
-        trials = list(self._sketches.trials(centers, sum(it.n_rows for it in self.shard.blocks)))
+        trials = list(self._sketches.trials(centers, self.shard.n_local_rows))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
         if cycles(best) < (cycles(present) / _LEAST_CHANGE if present else self._bar):

@@ -108,7 +108,7 @@ class BoundedSearch(FullSearch):
 
     def _distances_apart(self, frame: Frame) -> np.ndarray:
         """Lower bounds on the distances between centres, or none where they would not pay."""
-        (k, d), n_rows = self.centers.shape, sum(block.n_rows for block in self.shard.blocks)
+        (k, d), n_rows = self.centers.shape, self.shard.n_local_rows
         pays = _FEW_CENTERS <= k <= min(_MANY_CENTERS, n_rows / _ROWS_PER_CENTER)
         if not (pays and self.metric.is_euclidean):
             return NO_MARGINS

@@ -34,7 +34,7 @@ def quickest_search(
         return GridSearch(shard, metric, centers)
     tiles = by_tiles(shard, metric, centers, "auto", 1 if shard.n_samples < _FEW_ROWS else n_passes)
     (k, d), n_passes = centers.shape, min(n_passes, _USUAL_PASSES)
-    n_products = sum(block.n_rows for block in shard.blocks) * k * d * n_passes
+    n_products = shard.n_local_rows * k * d * n_passes
     if (
         k < _FEW_CENTERS
         or d < _FEW_COLUMNS

@@ -64,7 +64,7 @@ def _columns_win(shard: Shard, options: KMeansOptions, rival: _Drawback) -> bool
     if n >= d or k * d < _FEW_VALUES or not can_divide_columns(options.metric, shard.sparse):
         return False
     capacity, costs = shard.capacity, SliceCosts()
-    own_rows = sum(block.n_rows for block in shard.blocks) * capacity.row_bytes
+    own_rows = shard.n_local_rows * capacity.row_bytes
     fits = slice_bytes(k, capacity) + own_rows <= capacity.budget.n_bytes and not shard.streamed
     each_column = costs.center_value * k
     each_column += costs.dealt_value * n / min(options.max_iter + 1, costs.usual_passes)
