@@ -81,14 +81,15 @@ def measure(words: list[str], warm_up: list[str], folder: str) -> None:
         spent, sizes, inside = np.array([[it[:3] for it in own] for own in ranks]).transpose(
             2, 0, 1
         )
-        steps, calls = Counter(), Counter()
+        steps, means, calls = Counter(), Counter(), Counter()
         for at, (*_, where) in enumerate(ranks[0]):
             steps[where] += spent[:, at].max()
+            means[where] += spent[:, at].mean()
             calls[where] += inside[:, at].min()
         messages = spent.shape[1] * math.log2(group.size) * LATENCY
         messages += sizes.max(axis=0).sum() / BANDWIDTH * (group.size > 1)
         found = {"work": spent.max(axis=0).sum(), "messages": messages, "clock": clock}
-        print(json.dumps(found | {"steps": steps, "calls": calls}))
+        print(json.dumps(found | {"steps": steps, "means": means, "calls": calls}))
 
 
 def run() -> None:
@@ -119,7 +120,10 @@ def run() -> None:
             )
             for where, seconds in Counter(found["steps"]).most_common(asked.steps):
                 alone, inside = first["steps"].get(where, 0), found["calls"][where]
-                print(f"    {seconds:7.3f} s, alone {alone:7.3f}, inside {inside:6.3f}  {where}")
+                print(
+                    f"    {seconds:7.3f} s, mean {found['means'][where]:7.3f}, alone {alone:7.3f}, "
+                    f"inside {inside:6.3f}  {where}"
+                )
 
 
 if __name__ == "__main__":

@@ -39,16 +39,16 @@ class TileCycles(NamedTuple):
 class SketchCycles(NamedTuple):
     """Processor cycles for one row in the search by principal axes."""
 
-    pack_per_column: float = 1.1  # rounding the row to 16 bits, and its sketch
+    pack_per_column: float = 1.0  # rounding the row to 16 bits, and its sketch
     per_word: float = 1 / 31  # a product of two words, among many
-    per_center: float = 0.15  # comparing a product with its bound
-    meet: float = 12  # a centre in all columns
-    meet_per_column: float = 1 / 14
-    # Meeting takes this many times as long once the centres, in 16 bits, outgrow a core's cache.
-    uncached: float = 3.5
-    cached_values: float = 2**20
+    per_center: float = 0.22  # comparing a product with its bound
+    meet: float = 30  # a centre in all columns
+    meet_per_column: float = 1 / 9
+    # Meeting takes this many times as long once the centres, in 16 bits, outgrow the caches.
+    uncached: float = 1.6
+    cached_values: float = 2**22
     row: float = 250
-    row_per_column: float = 0.45  # fetching it
+    row_per_column: float = 0.2  # fetching it
 
 
 class ElkanCycles(NamedTuple):

@@ -242,7 +242,7 @@ class MpiGroup(Group):
         with self._counted(arrays):
             counts = np.empty(self.size, np.int64)
             self._comm.Allgather(np.array([len(arrays[0])], np.int64), counts)
-            return [self._send_rows(self._comm.Allgatherv, it, len(it), counts) for it in arrays]
+            return [self._gathered(it, counts) for it in arrays]
 
     def exchange_rows(self, counts: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         if self.size == 1:
@@ -250,18 +250,32 @@ class MpiGroup(Group):
         with self._counted(arrays):
             coming = np.empty(self.size, np.int64)
             self._comm.Alltoall(np.ascontiguousarray(counts, np.int64), coming)
-            going = counts.tolist()
-            return [self._send_rows(self._comm.Alltoallv, it, going, coming) for it in arrays]
+            return [self._exchanged(it, counts, coming) for it in arrays]
 
-    def _send_rows(
-        self, call: Callable[..., None], rows: np.ndarray, going: Any, coming: np.ndarray
-    ) -> np.ndarray:
-        """Nothing is pickled. Counts are in rows, since bytes could overflow MPI's 32 bits."""
-        arrived = np.empty((coming.sum(), *rows.shape[1:]), rows.dtype)
-        row = self._mpi.BYTE.Create_contiguous(rows.itemsize * math.prod(rows.shape[1:])).Commit()
-        call([np.ascontiguousarray(rows), going, row], [arrived, coming.tolist(), row])
-        row.Free()
+    def _gathered(self, rows: np.ndarray, coming: np.ndarray) -> np.ndarray:
+        with self._arriving(rows, coming) as (arrived, row):
+            self._comm.Allgatherv([np.ascontiguousarray(rows), len(rows), row], [arrived, coming.tolist(), row])
         return arrived
+
+    def _exchanged(self, rows: np.ndarray, going: np.ndarray, coming: np.ndarray) -> np.ndarray:
+        """A rank's own rows are copied, which is several times as quick as a message to itself."""
+        is_other = np.arange(self.size) != self.rank
+        sent, received = (
+            ((counts * is_other).tolist(), (counts.cumsum() - counts).tolist())
+            for counts in (going, coming)
+        )
+        with self._arriving(rows, coming) as (arrived, row):
+            self._comm.Alltoallv([np.ascontiguousarray(rows), sent, row], [arrived, received, row])
+        count = going[self.rank]
+        arrived[received[1][self.rank] :][:count] = rows[sent[1][self.rank] :][:count]
+        return arrived
+
+    @contextmanager
+    def _arriving(self, rows: np.ndarray, coming: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        """Room for rows like these, and their type. A count of bytes could overflow MPI's 32 bits."""
+        row = self._mpi.BYTE.Create_contiguous(rows.itemsize * math.prod(rows.shape[1:])).Commit()
+        yield np.empty((coming.sum(), *rows.shape[1:]), rows.dtype), row
+        row.Free()
 
     def broadcast(self, item: T, root: int = 0) -> T:
         with self._counted(item):

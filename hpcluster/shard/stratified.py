@@ -1,4 +1,4 @@
-"""Bounded samples of labelled rows, drawn within each cluster so that none is missed."""
+"""Bounded samples of labelled rows, drawn within each cluster so that small ones are not missed."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from hpcluster.source import Rows
 
 _MOST_ROWS = 6000
 _MOST_VALUES = 1 << 20
+_SURE_CLUSTERS = 1000  # so many all have rows in the report's sample, however wide those are
 _LEAST_CHANCES = 12  # a cluster goes without a row once in 160,000 times
 
 
@@ -44,6 +45,7 @@ def draw_within(shard: Shard, sizes: np.ndarray, quotas: np.ndarray, key: int) -
 def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.ndarray:
     """Collective. Each drawn row's global number, row of the source, label, and weight's bits."""
     chances = (quotas + 3 * np.sqrt(quotas) + _LEAST_CHANCES) / np.maximum(counts, 1)
+    chances[quotas == 0] = 0
 
     def draw(block: Block) -> np.ndarray:
         room = np.empty(block.n_rows, np.int64)
@@ -62,9 +64,12 @@ def _draw(shard: Shard, counts: np.ndarray, quotas: np.ndarray, key: int) -> np.
 
 
 def _quotas(shard: Shard, counts: np.ndarray) -> np.ndarray:
-    """In proportion to size, and at least a few rows for every cluster."""
+    """In proportion to size, with a few rows for every cluster unless there are very many."""
     source = shard.capacity.source
     width = source.n_nonzero / source.n_samples if source.sparse else source.n_features
     budget = min(_MOST_ROWS, int(_MOST_VALUES / max(width, 1)))
     least = min(40, max(1, budget // (2 * len(counts))))
-    return np.maximum(least, np.ceil(counts * (budget / max(counts.sum(), 1)))).astype(np.int64)
+    quotas = np.maximum(least, np.ceil(counts * (budget / max(counts.sum(), 1)))).astype(np.int64)
+    step = -(-(len(counts) - 1) // max(budget, _SURE_CLUSTERS))
+    quotas[np.flatnonzero(np.arange(len(counts) - 1) % step)] = 0
+    return quotas

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.search import axes
-from hpcluster.kernels.search.axes import NEVER, Points, Sketcher, Targets
+from hpcluster.kernels.search.axes import Points, Sketcher, Targets
 from hpcluster.kernels.search.panel import LARGEST_LENGTH, Panel, pack_rows
 from hpcluster.kernels.search.shortlists import SCAN
 from hpcluster.kmeans.search.codes import (
@@ -27,8 +27,8 @@ _SKETCHES = {word: Key(f"sketches of {word.__name__}", word, Lifetime.CACHE) for
 _NOTES = Key("notes on sketches", np.float64, Lifetime.CACHE)
 _MADE_BY = Key("sketcher", lifetime=Lifetime.CACHE)
 
-_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 20, 1024
-_FEW_AXES = 64
+_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 19, 1024
+_LEAST_AXES, _FEW_AXES = 16, 64
 _LEAST_CHANGE = 1.08  # a sketch must be so much quicker than the one in use
 _CHOOSING_PASSES = 1, 2, 5  # starting centres are often rows, and unlike later ones
 _ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
@@ -100,17 +100,16 @@ class AxesSearch(Filter):
 
         if not self._trial and (self._n_aimed > 1 or cycles(BEST_CASE) > self._bar):
             return
-        centers = coordinates_of(panel.words[:k]).astype(np.float32)
-        centers *= panel.unit
+        given = panel.words[:k], panel.unit
         n_passes = self._n_passes if self._keeps(BEST_CASE) else 1
         if not self._sketches:
             # Finding many axes takes long, so see first whether a few leave much to gain.
             self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
-            least = min(map(cycles, self._sketches.trials(centers)))
+            least = min(map(cycles, self._sketches.trials(*given, 0)))
             if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
                 self._sketches = self._sketches_up_to(d, count)
-        trials = list(self._sketches.trials(centers, self.shard.n_local_rows))
+        trials = list(self._sketches.trials(*given, self.shard.n_local_rows))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)
         if cycles(best) < (cycles(present) / _LEAST_CHANGE if present else self._bar):
@@ -119,7 +118,7 @@ class AxesSearch(Filter):
 
     def _sketches_up_to(self, most_width: int, n_sampled: int) -> Sketches:
         packed = self._packed(sample_rows(self.shard, n_sampled))
-        return Sketches(packed, min(most_width, self.shard.n_features * 2 // 3))
+        return Sketches(packed, min(most_width, max(self.shard.n_features // 2, _LEAST_AXES)))
 
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
         made_by, n = block.notes.get(_MADE_BY), block.n_rows
@@ -138,13 +137,13 @@ class AxesSearch(Filter):
     def _targets_of(self, panel: Panel, trial: Trial, sketcher: Sketcher) -> Targets:
         k = len(panel.exact)
         centers = _sketched(panel.words[:k], panel.unit, trial, sketcher, self.shard.n_threads)
-        half_squares = np.full(padded(k, SCAN), NEVER, np.int32)
+        half_squares = np.zeros(padded(k, SCAN), np.int32)
         half_squares[:k] = centers.notes[:, axes.SKETCH_SQUARE] // 2
-        handicaps = half_squares.copy()
+        handicaps = np.zeros(k, np.float32)
         if trial.projected:  # the bound takes the rests of a row and a centre to be aligned
             rests = coordinates_of(centers.sketches)[:, -1]
             usual = float(sketcher.origin[-1]) * sketcher.scale
-            handicaps[:k] += ((1 - _ALIGNED_SHARE) * usual * rests).astype(np.int32)
+            handicaps[:] = (1 - _ALIGNED_SHARE) * usual * rests
         squares, error = centers.notes[:, axes.SQUARE].copy(), centers.notes[:, axes.ERROR].max()
         strips = in_strips(centers.sketches, SCAN)
         return Targets(strips, half_squares, handicaps, squares, float(error), sketcher.scale)

@@ -22,7 +22,6 @@ _USUAL_PASSES = 25
 _FEW_CENTERS, _FEW_COLUMNS = 48, 96  # sketching a row takes longer than meeting these
 _FEW_PRODUCTS = 5e9  # of coordinates, which the tiles do in a few hundredths of a second
 _CENTERS_PER_COLUMN = 4  # with more, a row's bounds take longer to read than a sketch to test
-_CROWDED = 0.5
 _LEAST_GAIN = 1.15  # over the tiles
 _PRODUCTS_TO_PLAN = 2e10  # finding the axes takes about a quarter of the time of so many
 
@@ -46,8 +45,8 @@ def quickest_search(
     costs = TileCosts(k, tiles.frame.n_words, d * shard.dtype.itemsize, n_passes > 1)
     cycles = costs.average_pass(crowded, n_passes) / ROWS
     may_sketch = n_products > _PRODUCTS_TO_PLAN * max(1, d / 512) ** 2
-    # Without bounds, sketches are better wherever few centres are near a row.
-    suits = k <= _CENTERS_PER_COLUMN * d and (keeps or crowded > _CROWDED or not may_sketch)
+    # Without bounds sketches are better, once they are worth planning.
+    suits = k <= _CENTERS_PER_COLUMN * d and (keeps or not may_sketch)
     if suits and elkan.cycles(d, k, cycles if keeps else None) < cycles / _LEAST_GAIN:
         return ElkanSearch(tiles, centers, n_passes)
     return AxesSearch(tiles, n_passes, cycles / _LEAST_GAIN) if may_sketch else tiles

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +15,14 @@ from hpcluster.core.costs import SketchCycles
 from hpcluster.kernels.search.axes import Sketcher
 from hpcluster.kernels.search.packing import BYTES_ARE_FAST
 from hpcluster.kmeans.search.codes import BYTES, PAIRS, PER_WORD, coordinates_of, in_strips
-from hpcluster.preparation.axes import principal_axes
 
 _CYCLES = SketchCycles()
 _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
-_TRIAL_CENTERS = 2048
+_TRIAL_CENTERS = 1024
 # A few rows pass most of the centres that pass at all, so a long search is worth a longer trial.
-_TRIAL_ROWS, _MOST_TRIAL_ROWS, _PAIRS_PER_TRIAL_ROW = 64, 256, 1 << 23
+_TRIAL_ROWS, _MOST_TRIAL_ROWS, _ROWS_PER_TRIAL_ROW = 64, 256, 1500
+_SCALING_ROWS = 256
+_SPARE_AXES, _STEPS = 16, 3  # of the search for the axes
 _UNCLIPPED = 0.9995  # the share of 8-bit coordinates that fit their box
 _AXIS_LENGTH = 32000  # in 16 bits
 # In 16 bits. Sketches are then so short that no sum of their products overflows.
@@ -51,50 +51,54 @@ BEST_CASE = Trial(PAIRS, _WIDTHS[0], True, 3.0)
 FINE_CASE = Trial(BYTES if BYTES_ARE_FAST else PAIRS, 96, True, 3.0)  # the best with many axes
 
 
+class _Projected(NamedTuple):
+    points: np.ndarray
+    along: np.ndarray  # their coordinates on the axes
+    squares: np.ndarray  # their squared lengths
+
+    def sketches(self, width: int, projected: bool = True) -> np.ndarray:
+        if not projected:
+            return self.points
+        along = self.along[:, : width - 1]
+        return np.column_stack((along, np.sqrt(np.maximum(self.squares - _squares(along), 0))))
+
+
 class Sketches:
     """The sketches that suit a sample of rows, which are packed in 16 bits."""
 
     def __init__(self, packed: np.ndarray, most_width: int) -> None:
         self._rows = coordinates_of(packed).astype(np.float32)
         self._widths = [width for width in _WIDTHS if width <= most_width]
+        self._axes = _axes_of(self._rows, self._widths[-1] - 1)
+        self._few = self._projected(_spaced(self._rows, _SCALING_ROWS))
 
-    @cached_property
-    def _axes(self) -> np.ndarray:
-        return _axes_of(self._rows, self._widths[-1] - 1)
-
-    @cached_property
-    def _along(self) -> np.ndarray:
-        return self._rows @ self._axes.T
-
-    def trials(self, centers: np.ndarray, n_rows: int = 0) -> Iterator[Trial]:
-        """For a search of `n_rows`. `centers` are float32, in the units of the packed rows."""
-        count = min(n_rows * len(centers) // _PAIRS_PER_TRIAL_ROW, _MOST_TRIAL_ROWS)
-        picked = slice(None, None, -(-len(self._rows) // max(count, _TRIAL_ROWS)))
-        rows, along = self._rows[picked], self._along[picked]
-        stride = -(-len(centers) // _TRIAL_CENTERS)
-        least = [_squares_to(rows, it).min(axis=1) for it in np.array_split(centers, stride)]
-        nearest = np.sqrt(np.maximum(np.min(least, axis=0), 0))[:, None]
-        row_squares, center_squares = _squares(rows), _squares(centers[::stride])
-        centers_along = centers[::stride] @ self._axes.T
+    def trials(self, centers: np.ndarray, unit: float, n_rows: int) -> Iterator[Trial]:
+        """For a search of `n_rows`. The `centers` are packed too, and count `unit` each."""
+        rows = _spaced(self._rows, min(max(n_rows // _ROWS_PER_TRIAL_ROW, _TRIAL_ROWS), _MOST_TRIAL_ROWS))
+        stride, least = -(-len(centers) // _TRIAL_CENTERS), np.full(len(rows), np.inf, np.float32)
+        for first in range(stride):  # the last part then stands for them all
+            some = coordinates_of(centers[first::stride]) * np.float32(unit)
+            squares = _squares_to(rows, some)
+            np.minimum(least, squares.min(axis=1), out=least)
+        nearest = np.sqrt(np.maximum(least, 0))[:, None]
 
         def trial(word: Any, width: int, projected: bool, squares: np.ndarray) -> Trial:
-            scale = self._scale(word, self._coordinates(width, projected, slice(None, None, 16)))
-            reach = nearest + 2.2 * math.sqrt(width / 12) / scale  # both sketches are rounded
+            # Both sketches are rounded.
+            reach = nearest + 2.2 * math.sqrt(width / 12) / self._scale(word, width, projected)
             n_passing = np.count_nonzero(squares <= np.square(reach)) * stride / len(rows)
             return Trial(word, width, projected, max(1.0, n_passing))
 
         if BYTES_ARE_FAST:
-            yield trial(BYTES, rows.shape[1], False, _squares_to(rows, centers[::stride]))
+            yield trial(BYTES, rows.shape[1], False, squares)
+        ours, theirs = self._projected(rows), self._projected(some)
         for width in self._widths:
-            ours = _with_rest(along[:, : width - 1], row_squares)
-            theirs = _with_rest(centers_along[:, : width - 1], center_squares)
-            bounds = row_squares[:, None] + center_squares - 2 * (ours @ theirs.T)
+            squares = _squares_to(ours.sketches(width), theirs.sketches(width))
             for word in (PAIRS, BYTES) if BYTES_ARE_FAST else (PAIRS,):
-                yield trial(word, width, True, bounds)
+                yield trial(word, width, True, squares)
 
     def sketcher(self, trial: Trial) -> Sketcher:
-        coordinates = self._coordinates(trial.width, trial.projected, slice(None, None, 4))
-        origin, scale = coordinates.mean(axis=0), self._scale(trial.word, coordinates)
+        origin = self._few.sketches(trial.width, trial.projected).mean(axis=0)
+        scale = self._scale(*trial[:3])
         limit = 127.0 if trial.word is BYTES else _PAIR_LIMIT
         if not trial.projected:
             return Sketcher(np.empty(0, PAIRS), 1.0, origin, scale, limit)
@@ -105,14 +109,13 @@ class Sketches:
         strips = in_strips(axes.astype(np.int16).view(PAIRS))
         return Sketcher(strips, 1 / (longest or 1), origin, scale, limit)
 
-    def _coordinates(self, width: int, projected: bool, picked: slice) -> np.ndarray:
-        rows = self._rows[picked]
-        return _with_rest(self._along[picked, : width - 1], _squares(rows)) if projected else rows
+    def _projected(self, points: np.ndarray) -> _Projected:
+        return _Projected(points, points @ self._axes.T, _squares(points))
 
-    @staticmethod
-    def _scale(word: Any, coordinates: np.ndarray) -> float:
+    def _scale(self, word: Any, width: int, projected: bool) -> float:
         if word is PAIRS:
             return _PAIR_SCALE
+        coordinates = self._few.sketches(width, projected)
         sizes = np.abs(coordinates - coordinates.mean(axis=0)).ravel()
         place = int(_UNCLIPPED * (len(sizes) - 1))
         # A finer scale would make float32's rounding count.
@@ -130,8 +133,8 @@ def _squares_to(rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
     return squares
 
 
-def _with_rest(along: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    return np.column_stack((along, np.sqrt(np.maximum(squares - _squares(along), 0))))
+def _spaced(rows: np.ndarray, count: int) -> np.ndarray:
+    return rows[:: -(-len(rows) // count)]
 
 
 def _axes_of(rows: np.ndarray, count: int) -> np.ndarray:
@@ -141,14 +144,14 @@ def _axes_of(rows: np.ndarray, count: int) -> np.ndarray:
     """
     mean = rows.mean(axis=0)
     first = mean / (np.linalg.norm(mean) or 1)
-    rest = rows - np.outer(rows @ first, first)
-    covariance = rest.T @ rest
-    covariance /= np.trace(covariance) or 1
+    rest = rows - mean  # far from the origin, float32 would lose the spread
+    moments = rest.T @ rest
+    moments /= np.trace(moments) or 1
     # A few steps of subspace iteration leave a small matrix to decompose.
-    basis = np.random.default_rng(0).standard_normal(
-        (len(mean), min(len(mean), count + 16)), np.float32
-    )
-    for _ in range(3):
-        basis = np.linalg.qr(covariance @ basis)[0]
-    axes = basis @ principal_axes((basis.T @ covariance @ basis).astype(float), count - 1).axes
-    return np.linalg.qr(np.column_stack((first, axes)))[0].T.astype(np.float32)
+    shape = len(mean), min(len(mean), count + _SPARE_AXES)
+    basis = np.random.default_rng(0).standard_normal(shape, np.float32)
+    for _ in range(_STEPS):
+        basis = np.linalg.qr(np.column_stack((first, moments @ basis[:, 1:])))[0]
+    across = basis[:, 1:]
+    axes = across @ np.linalg.eigh(across.T @ moments @ across)[1][:, :-count:-1]
+    return np.column_stack((basis[:, 0], axes)).T

@@ -1,11 +1,13 @@
-"""Save a fit. Labels go from each block to their place in the file, and are never gathered."""
+"""Save a fit. Each rank writes its own rows' labels, and a part of the centres."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -23,7 +25,8 @@ from hpcluster.store.outputs.output import Output, disk_errors
 from hpcluster.store.outputs.slabs import Part, Piece, Slab, fill_slabs
 from hpcluster.store.results import checksums, layout
 
-_LABEL, _SCORE = np.dtype("<i4"), np.dtype("<f8")
+_LABEL, _FLOAT = np.dtype("<i4"), np.dtype("<f8")
+_NOTHING = np.empty(0)
 
 
 def write_result(
@@ -46,7 +49,7 @@ def write_result(
 
     with _result_file(output, result, monitor, shard.resources.memory) as file:
         with monitor.phase("writing"):
-            dtypes = {"labels": _LABEL} | ({score_name: _SCORE} if score_name else {})
+            dtypes = {"labels": _LABEL} | ({score_name: _FLOAT} if score_name else {})
             if shard.source.about.has_ids:
                 shown: list = [sample.numbers] if sample else [[]]
                 shown += [measures.nearest] if measures else []
@@ -79,12 +82,21 @@ def write_labels(output: Output, result: Result, labels: np.ndarray) -> None:
         file.edit(lambda hdf5: layout.put_result(hdf5, result))
 
 
+class _Centers(NamedTuple):
+    """Some rows of one of the matrices of centres."""
+
+    name: str
+    rows: slice
+
+
 class _Unfinished:
     """A result file that is being written. Its methods are collective."""
 
-    def __init__(self, output: Output, path: Path, n_rows: int) -> None:
-        self._output, self._path, self._n_rows = output, path, n_rows
+    def __init__(self, output: Output, path: Path, result: Result) -> None:
+        self._output, self._path, self._n_rows = output, path, result.n_samples
+        self._matrices = layout.center_matrices(result)
         self.runs: dict[str, np.ndarray] = {}  # the checksums of each per-row dataset
+        self.checksums: dict[str, int] = {}  # and of each matrix
 
     def edit(self, act: Callable[[h5py.File], Any], mode: str = "r+") -> Any:
         """Rank 0 opens the file and acts on it."""
@@ -103,27 +115,47 @@ class _Unfinished:
         visit_parts: Callable[[Callable[[Part], Any]], list[Any]],
         piece_of: Callable[[Part], Piece],
     ) -> None:
-        """Begin the file with its per-row datasets. See `fill_slabs`."""
-        n_rows = self._n_rows
+        """Begin the file with its per-row datasets and the centres. See `fill_slabs`."""
+        n_rows, matrices, group = self._n_rows, self._matrices, self._output.group
+        own = {name: it.parts(group.rank, group.size) for name, it in matrices.items()}
+        centers = [_Centers(name, rows) for name in own for rows in own[name]]
         shares: dict[tuple[str, range], list] = {}  # a piece may be made twice, and counts once
 
-        def summed_piece_of(part: Part) -> Piece:
+        def summed_piece_of(part: Any) -> Piece:
+            if isinstance(part, _Centers):
+                rows = {part.name: matrices[part.name].rows(part.rows)}
+                return part.rows.start, [rows.get(it, _NOTHING) for it in (*dtypes, *matrices)]
             first, arrays = piece_of(part)
             for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
                 stored = np.asarray(array, dtype)
-                rows = range(first, first + len(stored))
-                shares[name, rows] = checksums.shares_of_runs(first, stored, n_rows)
-            return first, arrays
+                span = range(first, first + len(stored))
+                shares[name, span] = checksums.shares_of_runs(first, stored, n_rows)
+            return first, [*arrays, *[_NOTHING] * len(matrices)]
+
+        def visit_all(visit: Callable[[Any], Any]) -> list[Any]:
+            visited = visit_parts(visit)
+            with group.together():
+                return [*visited, *map(visit, centers)]
 
         def reserve(file: h5py.File) -> list[Slab]:
-            return [Slab.reserve(file, name, (n_rows,), dtype) for name, dtype in dtypes.items()]
+            outlines = [(name, (n_rows,), dtype) for name, dtype in dtypes.items()]
+            matrix_outlines = [(name, it.fitted.shape, _FLOAT) for name, it in matrices.items()]
+            return [Slab.reserve(file, *outline) for outline in (*outlines, *matrix_outlines)]
 
         slabs = self.edit(reserve, "w")
-        fill_slabs(self._output, self._path, slabs, parts, visit_parts, summed_piece_of)
+        fill_slabs(self._output, self._path, slabs, [*parts, *centers], visit_all, summed_piece_of)
         for name, dtype in dtypes.items():
             mine = [share for (its, _), listed in shares.items() if its == name for share in listed]
-            every = (share for listed in self._output.group.gather_all(mine) for share in listed)
+            every = (share for listed in group.gather_all(mine) for share in listed)
             self.runs[name] = checksums.join_shares(every, n_rows, dtype.itemsize)
+        self.checksums = {name: self._checksum(matrices[name], own[name]) for name in own}
+
+    def _checksum(self, matrix: layout.Matrix, own: list[slice]) -> int:
+        k, d = matrix.fitted.shape
+        pieces = (np.asarray(matrix.rows(part), _FLOAT) for part in own)
+        share = checksums.share_of(pieces, (k - own[-1].stop) * d * _FLOAT.itemsize if own else 0)
+        blank = checksums.checksum_of_zeros(checksums.Outline(_FLOAT, (k, d)))
+        return functools.reduce(operator.xor, self._output.group.gather_all(share), blank)
 
 
 @contextmanager
@@ -134,11 +166,11 @@ def _result_file(
 
     def complete(hdf5: h5py.File) -> None:
         layout.put_seconds(hdf5, result)
-        checksums.seal(hdf5, file.runs)
+        checksums.seal(hdf5, file.runs, file.checksums)
 
     writer = writer_for(output.path)
     with output.temporary() if writer else output.writing() as path:
-        yield (file := _Unfinished(output, path, result.n_samples))
+        yield (file := _Unfinished(output, path, result))
         file.edit(complete)
         if writer:
             # The rows are still held, so the export takes only a part of the budget.

@@ -7,9 +7,10 @@ which a user has added datasets. HDF5 itself has checksums on the file's structu
 from __future__ import annotations
 
 import json
+import math
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -20,6 +21,12 @@ MANIFEST = "checksums"  # the root attribute with all the checksums, and the gro
 RUN_ROWS = 1 << 14  # a per-row dataset has a checksum for each run of this many rows
 _PIECE_BYTES = 1 << 22
 _ONES = 0xFFFFFFFF
+_POLYNOMIAL, _ONE = 0xEDB88320, 1 << 31  # as a CRC holds them, with the lowest power on the left
+
+
+class Outline(NamedTuple):
+    dtype: np.dtype
+    shape: tuple[int, ...]
 
 
 def crc_of(stored: np.ndarray, start: int = 0) -> int:
@@ -29,7 +36,7 @@ def crc_of(stored: np.ndarray, start: int = 0) -> int:
     return zlib.crc32(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data, start)
 
 
-def crc_of_outline(stored: np.ndarray | h5py.Dataset) -> int:
+def crc_of_outline(stored: np.ndarray | h5py.Dataset | Outline) -> int:
     """Of the type and the shape, with which a dataset's checksum begins."""
     return zlib.crc32(f"{stored.dtype.str} {stored.shape}".encode())
 
@@ -54,18 +61,48 @@ def checksums_of_runs(stored: np.ndarray) -> list[int]:
     return [crc_of(stored[at : at + RUN_ROWS]) for at in range(0, len(stored), RUN_ROWS)]
 
 
-def shares_of_runs(first: int, stored: np.ndarray, n_rows: int) -> list[tuple[int, int]]:
-    """For any rows from `first` on, each run that they touch and their share of its checksum.
+def share_of(pieces: Iterable[np.ndarray], n_bytes_after: int) -> int:
+    """What consecutive pieces of some bytes add to the CRC of them all.
 
-    A CRC is linear. That of a run is the XOR of the CRC of as many zeros and of each part's CRC,
-    taken from a zero register with zeros in place of the other parts. So no rank needs whole runs.
+    A CRC is linear. That of the whole is the XOR of the CRC of as many zeros and of each part's
+    CRC, taken from a zero register with zeros in place of the other parts.
     """
+    crc = _ONES
+    for piece in pieces:
+        crc = crc_of(piece, crc)
+    return _after_zeros(crc ^ _ONES, n_bytes_after)
+
+
+def checksum_of_zeros(outline: Outline) -> int:
+    """Of a dataset, before the shares of its values are added."""
+    n_bytes = math.prod(outline.shape) * outline.dtype.itemsize
+    return _after_zeros(crc_of_outline(outline) ^ _ONES, n_bytes) ^ _ONES
+
+
+def _after_zeros(register: int, n_bytes: int) -> int:
+    """Each zero byte multiplies it by x⁸, so repeated squaring spares going through them."""
+    factor = _ONE >> 8
+    while n_bytes:
+        register = _times(register, factor) if n_bytes & 1 else register
+        factor, n_bytes = _times(factor, factor), n_bytes >> 1
+    return register
+
+
+def _times(left: int, right: int) -> int:
+    product = 0
+    while left:
+        product ^= right if left & _ONE else 0
+        left, right = (left << 1) & _ONES, (right >> 1) ^ (_POLYNOMIAL if right & 1 else 0)
+    return product
+
+
+def shares_of_runs(first: int, stored: np.ndarray, n_rows: int) -> list[tuple[int, int]]:
+    """For any rows from `first` on, each run that they touch and their share of its checksum."""
     shares, stop = [], first + len(stored)
     for run in range(first // RUN_ROWS, -(-stop // RUN_ROWS)):
         start, end = run * RUN_ROWS, min((run + 1) * RUN_ROWS, n_rows)
-        crc = crc_of(stored[max(start - first, 0) : end - first], _ONES)
-        zeros = bytes(max(end - stop, 0) * stored.itemsize)
-        shares.append((run, zlib.crc32(zeros, crc) ^ _ONES))
+        piece = stored[max(start - first, 0) : end - first]
+        shares.append((run, share_of([piece], max(end - stop, 0) * stored.itemsize)))
     return shares
 
 
@@ -79,9 +116,10 @@ def join_shares(shares: Iterable[tuple[int, int]], n_rows: int, row_bytes: int) 
     return crcs
 
 
-def seal(file: h5py.File, runs: dict[str, np.ndarray]) -> None:
-    """Add the checksums of all that the file holds. `runs` has those of the per-row datasets.
+def seal(file: h5py.File, runs: dict[str, np.ndarray], known: dict[str, int]) -> None:
+    """Add the checksums of all that the file holds.
 
+    `runs` has those of the per-row datasets, and `known` those of others that need not be read.
     The manifest names a dataset by its path, and an attribute as GROUP@NAME.
     """
     for name, crcs in runs.items():
@@ -92,7 +130,7 @@ def seal(file: h5py.File, runs: dict[str, np.ndarray]) -> None:
         for name, value in item.attrs.items():
             manifest[f"{path}@{name}"] = checksum_of_attribute(value)
         if isinstance(item, h5py.Dataset) and path not in runs:
-            manifest[path] = checksum_of_dataset(item)
+            manifest[path] = known[path] if path in known else checksum_of_dataset(item)
 
     add("", file)
     file.visititems(add)

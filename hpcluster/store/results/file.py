@@ -300,9 +300,11 @@ def result_to_bytes(result: Result) -> bytes:
     """A result file without its per-row datasets."""
     stream = io.BytesIO()
     with h5py.File(stream, "w", libver=layout.LIBRARY_VERSIONS) as file:
+        for name, matrix in layout.center_matrices(result).items():
+            file[name] = matrix.rows(slice(None))
         layout.put_result(file, result)
         layout.put_seconds(file, result)
-        checksums.seal(file, {})
+        checksums.seal(file, {}, {})
     return stream.getvalue()
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -33,8 +33,35 @@ Arrays = dict[str, np.ndarray]  # by path
 Attributes = dict[str, dict[str, Any]]  # by the path of their group, which is "" for the root
 
 
+class Matrix(NamedTuple):
+    """A float64 dataset with a row for each cluster. A second copy of it may not fit in memory."""
+
+    fitted: np.ndarray
+    as_stored: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def parts(self, rank: int = 0, n_ranks: int = 1) -> list[slice]:
+        """Small ones, which make up one rank's range of the rows."""
+        k, d = self.fitted.shape
+        start, stop = (k * side // n_ranks for side in (rank, rank + 1))
+        step = max(1, _PIECE_VALUES // d)
+        return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+    def rows(self, part: slice) -> np.ndarray:
+        return self.as_stored(self.fitted[part])
+
+
+def center_matrices(result: Result) -> dict[str, Matrix]:
+    """By path. The centres as they were fitted are kept too, if the input's units are others."""
+    fitted = result.model.centers
+    if result.mean_rows is not None:
+        return {"centers": Matrix(result.mean_rows), "prepared/centers": Matrix(fitted)}
+    # Scaling the centres again would not give back the bits that labelled the rows.
+    scaled = {"scaling/centers": Matrix(fitted)} if result.scaling else {}
+    return {"centers": Matrix(fitted, result.in_input_units)} | scaled
+
+
 def put_result(file: h5py.File, result: Result) -> None:
-    """Write all but the per-row datasets, the seconds and the checksums."""
+    """Write all but the centres, the per-row datasets, the seconds and the checksums."""
     model = result.model
     attributes = {
         **model.attributes,
@@ -50,18 +77,10 @@ def put_result(file: h5py.File, result: Result) -> None:
     file.attrs.update({name: storable(it) for name, it in attributes.items() if it is not None})
     datasets = {**model.arrays, "sizes": model.sizes.astype(np.int64)}
     datasets |= _put_description(file.require_group("input"), result.about)
-    if result.scaling is None:
-        datasets["centers"] = result.centers
-    else:
-        stored = file.create_dataset("centers", model.centers.shape, np.float64)
-        for part, centers in _unscaled(result):
-            stored[part] = centers
-        # Scaling the centres again would not give back the bits that labelled the rows.
-        datasets["scaling/centers"] = model.centers
+    if result.scaling is not None:
         datasets["scaling/offset"], datasets["scaling/spread"] = result.scaling
     datasets |= _under("prepared", result.prepared or {})
-    if datasets.pop("prepared/means", None) is not None:  # which are /centers
-        datasets["prepared/centers"] = model.centers
+    datasets.pop("prepared/means", None)  # which are /centers
     if result.sample is not None:
         parts = vars(result.sample).copy()
         if isinstance(result.sample.rows, Csr):
@@ -126,18 +145,10 @@ def get_result(attributes: Attributes, arrays: Arrays) -> Result:
 def _are_in_input_units(centers: np.ndarray, result: Result) -> bool:
     """Whether these are the model's centres."""
     margin = 1e-9 * max(centers.max(), -centers.min())
-    return centers.shape == result.model.centers.shape and all(
-        np.allclose(own, centers[part], 1e-9, margin) for part, own in _unscaled(result)
+    own = Matrix(result.model.centers, result.in_input_units)
+    return centers.shape == own.fitted.shape and all(
+        np.allclose(own.rows(part), centers[part], 1e-9, margin) for part in own.parts()
     )
-
-
-def _unscaled(result: Result) -> Iterator[tuple[slice, np.ndarray]]:
-    """The centres in the input's units, in pieces, since a second copy of them may not fit."""
-    fitted = result.model.centers
-    step = max(1, _PIECE_VALUES // fitted.shape[1])
-    for start in range(0, len(fitted), step):
-        part = slice(start, start + step)
-        yield part, result.in_input_units(fitted[part])
 
 
 def _put_description(group: h5py.Group, about: Description) -> Arrays:
