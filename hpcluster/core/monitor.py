@@ -14,7 +14,7 @@ T = TypeVar("T")
 # Replicated arrays, numbers and strings by name: what a checkpoint can hold.
 State = dict[str, Any]
 _REVISION = "revision of the step"
-SHARED_BYTES = 1 << 24  # a journal does not copy a larger array, so never change one once kept
+SHARED_BYTES = 1 << 20  # a journal does not copy a larger array, so never change one once kept
 
 
 class Listener:

@@ -386,8 +386,9 @@ def world() -> Group:
     if is_crowded():
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     if not (mpi := _load_mpi()).Is_initialized():
-        # Only the main thread communicates, and asking for more can cost Open MPI its UCX.
-        mpi.Init_thread(mpi.THREAD_FUNNELED)
+        # Only the main thread communicates, and asking for more can cost Open MPI its UCX. But
+        # MPICH yields its core while it waits only if other threads may want its lock.
+        mpi.Init_thread(mpi.THREAD_MULTIPLE if is_crowded() else mpi.THREAD_FUNNELED)
         mpi.COMM_WORLD.Barrier()
         release_shared_names()
     group = MpiGroup(mpi.COMM_WORLD)

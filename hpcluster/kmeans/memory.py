@@ -5,7 +5,7 @@ from __future__ import annotations
 from hpcluster.core.errors import InputError
 from hpcluster.kmeans.levels.sizes import grows_by_levels, rows_to_thin_to
 from hpcluster.kmeans.options import KMeansOptions
-from hpcluster.kmeans.owners import MOST_ROUND_BYTES
+from hpcluster.kmeans.owners import round_bytes
 from hpcluster.kmeans.split.names import possible_parts
 from hpcluster.shard.memory.limits import MB, size_text
 from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs
@@ -117,7 +117,7 @@ def _level_needs(least: Needs, k: int, capacity: Capacity) -> Needs:
     """The rounded rows are per-row state, or else a sample is taken. Some rows are in transit."""
     source, n_ranks = capacity.source, capacity.group.size
     n, state = source.n_samples, _LEVEL_BYTES_PER_ROW + source.n_features
-    in_transit = 3 * min(MOST_ROUND_BYTES, n * source.n_features // n_ranks // 8)
+    in_transit = 3 * round_bytes(n * source.n_features // n_ranks, n_ranks)
     if count := rows_to_thin_to(n, source.n_features, k):
         sample = count * (2 * capacity.row_bytes + state) // n_ranks
         sample = in_transit + min(sample, capacity.budget.n_bytes // 4)

@@ -17,7 +17,7 @@ from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
 # A rank sends its rows in about this many rounds, unless that makes them smaller or larger than:
-_ROUNDS, _LEAST_ROUND_BYTES, MOST_ROUND_BYTES = 32, 1 << 22, 1 << 25
+_ROUNDS, _LEAST_ROUND_BYTES, _LEAST_MESSAGE_BYTES, _MOST_ROUND_BYTES = 32, 1 << 22, 1 << 20, 1 << 25
 
 
 class Order(NamedTuple):
@@ -47,24 +47,31 @@ def n_owned(k: int, group: Group) -> int:
     return len(range(group.rank, k, group.size))
 
 
+def round_bytes(n_bytes: int, n_ranks: int) -> int:
+    """The most that a rank sends at a time, out of so many."""
+    wanted = max(n_bytes // _ROUNDS, _LEAST_ROUND_BYTES, _LEAST_MESSAGE_BYTES * n_ranks)
+    return min(wanted, _MOST_ROUND_BYTES, n_bytes + 1)
+
+
 def deliver(
     shard: Shard,
-    order_of: Callable[[Block], Order],
+    orders: list[Order],
     rows_of: Callable[[Block], np.ndarray],
     like: np.ndarray,
     whole_clusters: bool = False,
 ) -> Iterator[Delivery]:
     """Collective, to its end. The ordered rows, which are `like` those, a round at a time.
 
+    It uses up `orders`, which has one for each block.
     A round takes the next few rows or, for `whole_clusters`, a few clusters' rows from all blocks.
     """
-    group, orders = shard.group, shard.map(order_of)
+    group = shard.group
     ends = np.cumsum([len(order.places) for order in orders], dtype=np.int64)
     places, clusters, masses = map(np.concatenate, zip(_NO_ORDER, *orders, strict=True))
-    del orders
+    orders.clear()
     most = int(group.max(np.array([len(places)]))[0])
     n_bytes = most * like[:1].nbytes
-    n_rounds = n_bytes // min(max(n_bytes // _ROUNDS, _LEAST_ROUND_BYTES), MOST_ROUND_BYTES) + 1
+    n_rounds = n_bytes // round_bytes(n_bytes, group.size) + 1
     clusters, owners = np.divmod(clusters, np.int32(group.size))
     if whole_clusters:
         turns = clusters % np.int32(n_rounds)
@@ -78,9 +85,10 @@ def deliver(
     for sent, to_each in zip(rounds, counts, strict=True):
         homes = np.searchsorted(ends, sent, "right").astype(np.int32)
         rows = _packed(shard, rows_of, like, homes, places[sent])
-        parcel = rows, clusters[sent], masses[sent], places[sent] + firsts[homes]
-        if len((delivery := Delivery(*group.exchange_rows(to_each, *parcel))).rows):
-            yield delivery
+        notes = np.stack((clusters[sent], masses[sent], places[sent] + firsts[homes]), axis=1)
+        rows, notes = group.exchange_rows(to_each, rows, notes)
+        if len(rows):
+            yield Delivery(rows, notes[:, 0].astype(np.int32), *notes[:, 1:].T.copy())
 
 
 def _packed(

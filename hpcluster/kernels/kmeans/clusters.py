@@ -55,14 +55,15 @@ def copy_rows(source: np.ndarray, places: np.ndarray, rows: np.ndarray, lines: n
 
 @kernel
 def add_codes(
-    sums: np.ndarray, codes: np.ndarray, order: np.ndarray, clusters: np.ndarray, masses: np.ndarray
+    sums: np.ndarray, codes: np.ndarray, rows: np.ndarray, clusters: np.ndarray, masses: np.ndarray
 ) -> None:
-    """Add masses[row] × codes[row] to the integer sums[clusters[row]], for each row in `order`."""
+    """Add masses[i] × codes[rows[i]] to the integer sums[clusters[i]], for each i."""
     width = sums.shape[1]
-    for index in range(len(order)):
-        row, ahead = get(order, index), get(order, min(index + 4, len(order) - 1))
-        fetch_code(codes, ahead)
-        at, mass, later = get(clusters, row) * width, get(masses, row), get(clusters, ahead) * width
+    for index in range(len(rows)):
+        row, ahead = get(rows, index), min(index + 4, len(rows) - 1)
+        fetch_code(codes, get(rows, ahead))
+        at, later = get(clusters, index) * width, get(clusters, ahead) * width
+        mass = get(masses, index)
         for column in range(0, width, LANES):
             simd.prefetch(sums, later + column)
             values = simd.convert(load_coordinates(codes, row * codes.shape[1], column), sums)

@@ -95,6 +95,7 @@ def nearest_means(
     """Fill each chosen row's line of `probes` with near ones of `count` means, nearest first.
 
     They are the best among the winners of MEANS_STEP lanes, which is nearly the best of all.
+    A place whose square is negative holds no mean.
     `gaps`, unless empty, gets the squared distance to the first.
     """
     stride, width = len(squares) + 16, probes.shape[1]
@@ -116,7 +117,7 @@ def nearest_means(
                 costs = _squares(
                     simd.load(products, line * stride + first, MEANS_STEP), theirs, rows, row
                 )
-                closer = (costs < best) & (lanes < count - first)
+                closer = (costs < best) & (theirs >= 0)
                 best, winners = (
                     simd.where(closer, costs, best),
                     simd.where(closer, lanes + first, winners),

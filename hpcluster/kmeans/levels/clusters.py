@@ -10,12 +10,13 @@ from hpcluster.core.threads import in_parts
 from hpcluster.kernels.kmeans import clusters as kernels
 from hpcluster.kmeans.levels.coding import Grid
 from hpcluster.kmeans.nearest import Costs
-from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned
+from hpcluster.kmeans.owners import Delivery, Order, deliver, n_owned, round_bytes
 from hpcluster.kmeans.search.codes import coordinates_of
 from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
 
 _SLAB_VALUES = 1 << 16  # of means in float64, which stay in the cache until they are rounded
+_LEAST_SAVING = 4  # in bytes, for which a rank sums its rows instead of sending them
 
 
 class Clusters:
@@ -27,6 +28,7 @@ class Clusters:
         is_small = not shard.weighted and shard.n_samples * grid.limits.max() < 2**31
         self.sum_type = np.int32 if is_small else np.int64
         self._sums = np.zeros((count, len(grid.origin)), self.sum_type)
+        self._sum_bytes = len(grid.origin) * self._sums.itemsize
         self._weights = np.zeros(count, np.int64)
         self._unpublished = np.zeros(count, bool)
         self.centers = grid.empty(k)
@@ -39,10 +41,14 @@ class Clusters:
         self, order: Callable[[Block], Order], codes_of: Callable[[Block], np.ndarray]
     ) -> None:
         """Collective. Add the ordered rows to their clusters, of which only the owners learn."""
+        shard, orders = self._shard, self._shard.map(order)
         touched = np.zeros(len(self._weights), bool)
-        for delivery in deliver(self._shard, order, codes_of, self.centers.codes):
-            self._add(delivery)
-            touched[delivery.clusters] = True
+        if self._are_worth_summing(orders):
+            self._add_summed(dict(zip(shard.blocks, orders, strict=True)), codes_of, touched)
+        else:
+            for delivery in deliver(shard, orders, codes_of, self.centers.codes):
+                self._add(delivery)
+                touched[delivery.clusters] = True
         self._renew(np.flatnonzero(touched))
         self._unpublished |= touched
 
@@ -68,13 +74,43 @@ class Clusters:
             total += int(np.einsum("ij,ij->i", moves, moves).sum(dtype=np.int64))
         return group.total(total) / self._grid.scale**2
 
+    def _are_worth_summing(self, orders: list[Order]) -> bool:
+        """Collective. Whether each thread's sums of all clusters are much less than the rows."""
+        shard, n_bytes = self._shard, self.centers.codes[:1].nbytes
+        n_bytes *= sum(len(order.places) for order in orders)
+        sums = len(self.weights) * self._sum_bytes * min(shard.n_threads, len(orders))
+        n_bytes, sums = shard.group.max(np.array([n_bytes, sums])).tolist()
+        return sums <= min(n_bytes // _LEAST_SAVING, 2 * round_bytes(n_bytes, shard.group.size))
+
+    def _add_summed(
+        self,
+        orders: dict[Block, Order],
+        codes_of: Callable[[Block], np.ndarray],
+        touched: np.ndarray,
+    ) -> None:
+        shard, k = self._shard, len(self.weights)
+        own, tallies = slice(shard.group.rank, None, shard.group.size), np.zeros((2, k), np.int64)
+
+        def add(block: Block, sums: np.ndarray) -> None:
+            if len((order := orders[block]).places):
+                kernels.add_codes(sums, codes_of(block), *order)
+
+        self._sums += shard.sum(lambda: np.zeros((k, self._sums.shape[1]), self.sum_type), add)[own]
+        for _, clusters, masses in orders.values():
+            np.add.at(tallies[0], clusters, masses)
+            tallies[1, clusters] = 1
+        shard.group.sum(tallies)
+        self._weights += tallies[0, own]
+        touched[:] = tallies[1, own]
+
     def _add(self, delivery: Delivery) -> None:
         order, (rows, clusters, masses, _) = delivery.by_cluster(), delivery
         ascending = np.append(clusters[order], len(self._weights))
 
         def add(part: tuple[int, int]) -> None:
             low, high = np.searchsorted(ascending, ascending[list(part)])  # whole clusters
-            kernels.add_codes(self._sums, rows, order[low:high], clusters, masses)
+            some = order[low:high]
+            kernels.add_codes(self._sums, rows, some, clusters[some], masses[some])
 
         in_parts(add, len(order), self._sums.shape[1], self._shard.n_threads)
         np.add.at(self._weights, clusters, masses)

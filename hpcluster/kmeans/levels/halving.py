@@ -28,7 +28,7 @@ class Halvings:
             return partition.order(block, np.flatnonzero(wanted[block.state(CLUSTER)]))
 
         like = partition.clusters.centers.codes
-        for delivery in deliver(shard, order, partition.codes, like, whole_clusters=True):
+        for delivery in deliver(shard, shard.map(order), partition.codes, like, whole_clusters=True):
             self._halve(delivery)
         group.share(np.arange(group.rank, len(tried), group.size), self.gains)
 
@@ -40,8 +40,8 @@ class Halvings:
         numbers, clusters = np.concatenate(self._leavers).T
         moves = _by_number(np.column_stack((numbers, siblings[clusters]))[siblings[clusters] >= 0])
         ends = np.cumsum(group.gather_all(shard.n_local_rows))
-        parts = np.split(moves, np.searchsorted(moves[:, 0], ends[:-1]))
-        moves, gone = _by_number(np.concatenate(group.exchange(parts))), np.append(emptied, False)
+        counts = np.diff(np.searchsorted(moves[:, 0], ends), prepend=0)
+        moves, gone = _by_number(*group.exchange_rows(counts, moves)), np.append(emptied, False)
 
         def changes(block: Block) -> tuple[np.ndarray, np.ndarray]:
             low, high = np.searchsorted(moves[:, 0], (block.first, block.first + block.n_rows))

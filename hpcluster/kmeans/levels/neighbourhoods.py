@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -23,14 +22,17 @@ _CHOICES = 6
 _NO_GAPS = np.empty(0, np.float32)
 
 
+def _with_padding(squares: np.ndarray) -> np.ndarray:
+    return np.pad(squares, (0, -len(squares) % MEANS_STEP), constant_values=-1)
+
+
 class Means:
     """The means of the neighbourhoods, among which rows choose."""
 
     def __init__(self, coded: Coded) -> None:
         self.count = len(coded.codes)
         self._strips = in_strips(coded.codes, MEANS_STEP)
-        self._squares = np.zeros(padded(self.count, MEANS_STEP), np.int32)
-        self._squares[: self.count] = coded.sums[:, 0]
+        self._squares = _with_padding(coded.sums[:, 0])
 
     def rank(self, rows: Coded, chosen: np.ndarray, probes: np.ndarray, gaps: np.ndarray) -> None:
         """See `kernels.nearest_means`."""
@@ -68,7 +70,7 @@ class Neighbourhoods:
         cluster_in = np.full(n_slots, -2, np.int32)
         cluster_in[slot_of] = np.arange(k)
         self.slots = Slots(
-            aligned_zeros((n_slots * grid.n_words,), grid.word),
+            aligned_zeros((padded(n_slots, MEANS_STEP) * grid.n_words,), grid.word),
             np.zeros(n_slots, np.int32),
             np.zeros(n_slots, np.float32),
             np.zeros(n_slots, np.float32),
@@ -102,19 +104,17 @@ class Neighbourhoods:
 
     def rank_by_centers(self, rows: Coded, chosen: np.ndarray, probes: np.ndarray) -> None:
         """Or with those of the nearest centres, some of which may repeat."""
-        self._all_centers.rank(rows, chosen, probes, _NO_GAPS)
-        probes[chosen] = self.slots.slot_of[probes[chosen]] // SLOTS
-
-    @cached_property
-    def _all_centers(self) -> Means:
-        return Means(self._centers)
+        slots = self.slots
+        squares = _with_padding(np.where(slots.cluster_in < 0, -1, slots.squares))
+        kernels.nearest_means(rows, chosen, slots.strips, squares, len(squares), probes, _NO_GAPS)
+        probes[chosen] //= SLOTS
 
     def _means_of(self, slot_of: np.ndarray, key: int) -> Means:
         """A neighbourhood with no centre starts again from a random one."""
         groups, k = slot_of // SLOTS, len(self._centers.codes)
         totals = np.zeros((self.count, len(self._grid.origin)), self._clusters.sum_type)
         ones, order = np.ones(len(groups), np.int64), sums.stable_order(groups)
-        sums.add_codes(totals, self._centers.codes, order, groups, ones)
+        sums.add_codes(totals, self._centers.codes, order, groups[order], ones)
         sizes, means = np.bincount(groups, minlength=self.count), np.empty(totals.shape)
         sums.means_of(totals, np.arange(self.count), sizes, means)
         coded = self._grid.empty(self.count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -34,24 +35,8 @@ class Trades:
         least = max(np.sort(costs)[int((1 - _TRIED_SHARE) * k)], losses.min())
         self._halvings = Halvings(partition, costs >= least, key)
         gains = self._halvings.gains
-        cuts = iter(np.argsort(-gains, kind="stable").tolist())
-        siblings, (emptied, needed) = np.full(k, -1), np.zeros((2, k), bool)
         partition.clusters.publish()
-        weights, coming = partition.clusters.weights.tolist(), [0.0] * k
-        for cluster in np.argsort(losses, kind="stable").tolist():
-            # Two centres that share their rows are each missed little, but one must stay.
-            rival = rivals[cluster]
-            if needed[cluster] or (emptied[rival] and costs[cluster] > 0):
-                continue
-            # A heavy cluster would take over a light rival at little cost, but only one can.
-            if coming[rival] and coming[rival] + weights[cluster] > weights[rival]:
-                continue
-            cut = next((it for it in cuts if not emptied[it] and it != cluster), None)
-            if cut is None or gains[cut] <= max(losses[cluster], 0):
-                break
-            emptied[cluster] = needed[rival] = needed[cut] = True
-            siblings[cut] = cluster
-            coming[rival] += weights[cluster]
+        siblings, emptied = _pair_off(gains, costs, losses, rivals, partition.clusters.weights)
         self._siblings, self._emptied = siblings, emptied
         net, total = gains[siblings >= 0] - losses[siblings[siblings >= 0]], math.fsum(costs) or 1
         usual = np.sort(gains)[int((1 - _TRIED_SHARE / 2) * k)]
@@ -62,3 +47,30 @@ class Trades:
     def make(self) -> int:
         """Returns how many rows moved."""
         return self._halvings.cut(self._siblings, self._emptied)
+
+
+def _pair_off(
+    gains: np.ndarray, costs: np.ndarray, losses: np.ndarray, rivals: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each cluster, the one that is emptied for its cut or -1, and whether it is emptied."""
+    k, worthy = len(gains), np.flatnonzero(gains > 0)
+    cuts = iter(worthy[np.argsort(-gains[worthy], kind="stable")].tolist())
+    spare = np.flatnonzero(losses < gains.max())
+    spare = spare[np.argsort(losses[spare], kind="stable")]
+    facts = spare, rivals[spare], costs[spare], losses[spare], weights[spare], weights[rivals[spare]]
+    siblings, emptied, needed, coming = np.full(k, -1), set(), set(), defaultdict[int, float](float)
+    for cluster, rival, cost, loss, weight, room in zip(*(it.tolist() for it in facts), strict=True):
+        # Two centres that share their rows are each missed little, but one must stay.
+        if cluster in needed or (rival in emptied and cost > 0):
+            continue
+        # A heavy cluster would take over a light rival at little cost, but only one can.
+        if coming[rival] and coming[rival] + weight > room:
+            continue
+        cut = next((it for it in cuts if it not in emptied and it != cluster), None)
+        if cut is None or gains[cut] <= loss:
+            break
+        emptied.add(cluster)
+        needed.update((rival, cut))
+        siblings[cut] = cluster
+        coming[rival] += weight
+    return siblings, np.isin(np.arange(k), siblings)
