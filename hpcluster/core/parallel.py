@@ -254,7 +254,9 @@ class MpiGroup(Group):
 
     def _gathered(self, rows: np.ndarray, coming: np.ndarray) -> np.ndarray:
         with self._arriving(rows, coming) as (arrived, row):
-            self._comm.Allgatherv([np.ascontiguousarray(rows), len(rows), row], [arrived, coming.tolist(), row])
+            self._comm.Allgatherv(
+                [np.ascontiguousarray(rows), len(rows), row], [arrived, coming.tolist(), row]
+            )
         return arrived
 
     def _exchanged(self, rows: np.ndarray, going: np.ndarray, coming: np.ndarray) -> np.ndarray:
@@ -272,7 +274,7 @@ class MpiGroup(Group):
 
     @contextmanager
     def _arriving(self, rows: np.ndarray, coming: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-        """Room for rows like these, and their type. A count of bytes could overflow MPI's 32 bits."""
+        """Room for such rows, and their type. A count of bytes could overflow MPI's 32 bits."""
         row = self._mpi.BYTE.Create_contiguous(rows.itemsize * math.prod(rows.shape[1:])).Commit()
         yield np.empty((coming.sum(), *rows.shape[1:]), rows.dtype), row
         row.Free()

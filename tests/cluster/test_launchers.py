@@ -117,8 +117,8 @@ def test_mpi_can_be_demanded_and_asks_only_for_funneled_threads(launch):
 
 def test_ranks_that_share_cores_start_mpi_so_that_it_yields(launch):
     script = (
-        "from hpcluster.core import parallel; parallel.is_crowded = lambda: True; parallel.world(); "
-        "from mpi4py import MPI; print(MPI.Query_thread() == MPI.THREAD_MULTIPLE)"
+        "from hpcluster.core import parallel; parallel.is_crowded = lambda: True; "
+        "parallel.world(); from mpi4py import MPI; print(MPI.Query_thread() == MPI.THREAD_MULTIPLE)"
     )
     ran = launch(sys.executable, "-c", script, env={"HPCLUSTER_MPI": "1"})
     assert ran.stdout.split() == ["True"], ran.stderr

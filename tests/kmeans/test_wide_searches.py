@@ -58,9 +58,10 @@ def test_any_sketch_gives_exact_labels(kind, d, k, seed):
                 assert np.array_equal(reference.labels_of(shard), expected)
 
 
-def test_more_centres_than_are_met_at_once():
+@pytest.mark.parametrize(("n", "k"), [(60, 70_000), (2200, 300)])
+def test_more_centres_or_rows_than_are_met_at_once(n, k):
     rng = np.random.default_rng(0)
-    rows, centers = np.split(rows_of("normal", 9100, 32, rng), [100])
+    rows, centers = np.split(rows_of("normal", n + k, 32, rng), [n])
     shard, centers = reference.shard_of(rows), centers.astype(float)
     centers[-50:] = centers[:50] = rows[:50]
     with make_search(shard, EUCLIDEAN, centers, "axes", 3) as search:
@@ -68,7 +69,7 @@ def test_more_centres_than_are_met_at_once():
         for _ in range(3):
             search.aim(centers := centers[::-1].copy())
             shard.map(lambda block: search.relabel(block, block.labels))
-            expected = reference.costs(rows, centers).argmin(axis=1)
+            expected = [reference.costs(row[None], centers).argmin() for row in rows]
             assert np.array_equal(reference.labels_of(shard), expected)
 
 

@@ -378,5 +378,7 @@ def search_rows(
                         put(winners, batch + line, winner)
                         put(bests, batch + line, best)
         for at in range(size):
-            n_changed = take_winner(labels, first + sweep + at, get(winners, at), changes, n_changed)
+            n_changed = take_winner(
+                labels, first + sweep + at, get(winners, at), changes, n_changed
+            )
     return n_changed

@@ -28,7 +28,9 @@ class Halvings:
             return partition.order(block, np.flatnonzero(wanted[block.state(CLUSTER)]))
 
         like = partition.clusters.centers.codes
-        for delivery in deliver(shard, shard.map(order), partition.codes, like, whole_clusters=True):
+        for delivery in deliver(
+            shard, shard.map(order), partition.codes, like, whole_clusters=True
+        ):
             self._halve(delivery)
         group.share(np.arange(group.rank, len(tried), group.size), self.gains)
 

@@ -50,16 +50,30 @@ class Trades:
 
 
 def _pair_off(
-    gains: np.ndarray, costs: np.ndarray, losses: np.ndarray, rivals: np.ndarray, weights: np.ndarray
+    gains: np.ndarray,
+    costs: np.ndarray,
+    losses: np.ndarray,
+    rivals: np.ndarray,
+    weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each cluster, the one that is emptied for its cut or -1, and whether it is emptied."""
     k, worthy = len(gains), np.flatnonzero(gains > 0)
     cuts = iter(worthy[np.argsort(-gains[worthy], kind="stable")].tolist())
     spare = np.flatnonzero(losses < gains.max())
     spare = spare[np.argsort(losses[spare], kind="stable")]
-    facts = spare, rivals[spare], costs[spare], losses[spare], weights[spare], weights[rivals[spare]]
-    siblings, emptied, needed, coming = np.full(k, -1), set(), set(), defaultdict[int, float](float)
-    for cluster, rival, cost, loss, weight, room in zip(*(it.tolist() for it in facts), strict=True):
+    facts = (
+        spare,
+        rivals[spare],
+        costs[spare],
+        losses[spare],
+        weights[spare],
+        weights[rivals[spare]],
+    )
+    siblings, emptied, needed = np.full(k, -1), set[int](), set[int]()
+    coming = defaultdict[int, float](float)
+    for cluster, rival, cost, loss, weight, room in zip(
+        *(it.tolist() for it in facts), strict=True
+    ):
         # Two centres that share their rows are each missed little, but one must stay.
         if cluster in needed or (rival in emptied and cost > 0):
             continue

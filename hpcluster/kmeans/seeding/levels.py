@@ -99,7 +99,9 @@ def _exact_means(shard: Shard, k: int) -> tuple[np.ndarray, np.ndarray]:
         return Order(places, block.state(CLUSTER)[places], weights.view(np.int64))
 
     means, totals, like = np.zeros((k, d)), np.zeros(k), np.empty((1, d), shard.dtype)
-    deliveries = deliver(shard, shard.map(order), lambda block: block.rows, like, not shard.streamed)
+    deliveries = deliver(
+        shard, shard.map(order), lambda block: block.rows, like, not shard.streamed
+    )
     if shard.streamed:  # the rows are read once, and so all the own sums are held at once
         _average(shard, np.arange(n_owned(k, group)), deliveries, means, totals)
     else:

@@ -164,6 +164,29 @@ def test_the_shares_of_any_ranks_join_to_the_crc_of_each_run(n_rows, cuts):
     assert checksums.join_shares(shares, n_rows, 4).tolist() == expected
 
 
+@settings(max_examples=30)
+@given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 7))
+def test_the_shares_of_any_ranks_join_to_the_crc_of_a_matrix(k, d, n_ranks):
+    matrix = np.random.default_rng(k).standard_normal((k, d))
+    joined, n_after = checksums.checksum_of_zeros(checksums.Outline(matrix.dtype, (k, d))), k
+    for part in np.array_split(matrix, n_ranks):
+        n_after -= len(part)
+        joined ^= checksums.share_of(np.array_split(part, 2), n_after * d * 8)
+    assert joined == zlib.crc32(f"<f8 {(k, d)}".encode() + matrix.tobytes())
+
+
+@pytest.mark.parametrize("options", [(), ("--scale", "standard"), ("--prepare", "pca:2")])
+def test_centres_that_more_ranks_than_clusters_write_are_whole(cli, mpirun, options):
+    np.save("rows.npy", blobs(300, 5, 2)[0])
+    words = "kmeans", Path("rows.npy").resolve(), "-k", 2, *options, "-o"
+    assert cli(*words, "one.h5").returncode == 0
+    ran = mpirun(3, "-m", "hpcluster", *words, Path("three.h5").resolve())
+    assert ran.returncode == 0, ran.stderr
+    one, three = read_result("one.h5"), read_result("three.h5")  # which checks the checksums
+    assert np.array_equal(one.centers, three.centers)
+    assert np.array_equal(one.model.centers, three.model.centers)
+
+
 @pytest.mark.parametrize("longest", [9, 5000])
 def test_identifiers_are_kept_whether_padded_or_not(cli, longest):
     ids = ["é" * longest, "ends in a space ", *(f"row {row}" for row in range(298))]
