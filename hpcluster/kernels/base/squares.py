@@ -28,6 +28,10 @@ def _swap(builder: Any, upper: Any, lower: Any, distance: int) -> tuple[Any, Any
     return first, shuffle(builder, upper, lower, [i + distance for i in lanes])
 
 
+def _lesser(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+    return builder.select(compare_lanes(builder, dtype, "<", left, right), left, right)
+
+
 def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
     for distance in _DISTANCES[: len(lines).bit_length() - 1]:
         for i in (i for i in range(len(lines)) if not i & distance):
@@ -37,7 +41,7 @@ def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
 
 @operation
 def line_minima(typing: Any, square: Any) -> Any:
-    """The least value in each line of a LANES × LANES array of floats."""
+    """The least value in each line of a LANES × LANES array."""
     vector = Vector(square.dtype, LANES)
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -50,7 +54,7 @@ def line_minima(typing: Any, square: Any) -> Any:
             pairs = [
                 _swap(builder, lines[i], lines[i + 1], distance) for i in range(0, len(lines), 2)
             ]
-            lines = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in pairs]
+            lines = [_lesser(builder, square.dtype, *pair) for pair in pairs]
         return lines[0]
 
     return vector(square), generate
@@ -80,6 +84,20 @@ def transpose(
 
 
 @operation
+def deal_four(typing: Any, vector: Any) -> Any:
+    """Four vectors, each of which takes every fourth lane."""
+    parts = types.UniTuple(Vector(vector.dtype, vector.count // 4), 4)
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        lanes = (range(first, vector.count, 4) for first in range(4))
+        return context.make_tuple(
+            builder, parts, [shuffle(builder, *args, *args, it) for it in lanes]
+        )
+
+    return parts(vector), generate
+
+
+@operation
 def fold_minimum(typing: Any, vector: Any, count: Any) -> Any:
     """The lane-wise least of a vector's consecutive parts of `count` lanes."""
     size = count.literal_value
@@ -88,9 +106,7 @@ def fold_minimum(typing: Any, vector: Any, count: Any) -> Any:
         starts = range(0, vector.count, size)
         result, *parts = (shuffle(builder, args[0], args[0], range(i, i + size)) for i in starts)
         for part in parts:
-            result = builder.select(
-                compare_lanes(builder, vector.dtype, "<", result, part), result, part
-            )
+            result = _lesser(builder, vector.dtype, result, part)
         return result
 
     return Vector(vector.dtype, size)(vector, count), generate

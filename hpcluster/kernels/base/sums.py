@@ -13,6 +13,7 @@ from hpcluster.kernels.base.fetch import AHEAD
 WIDTH = 8
 N_BINS = 256  # one for each eight binary exponents
 HALF_BITS = 30
+_RUN, _FEW_BINS = 512, 6  # values that are binned together, and the bins that they usually span
 _CACHED_LIMBS = 1 << 17  # about as many accumulators stay in the cache of a core
 
 
@@ -71,7 +72,11 @@ def add_row(
         _add_lanes(limbs, offset + column, away + column, d, values, magic)
         simd.prefetch(rows, ahead + column)
         column += WIDTH
-    while column + 2 <= d:
+    if column + 4 <= d:
+        four = simd.convert(simd.load(rows, row * d + column, 4), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, four, magic)
+        column += 4
+    if column + 2 <= d:
         pair = simd.convert(simd.load(rows, row * d + column, 2), np.float64) * factor
         _add_lanes(limbs, offset + column, away + column, d, pair, magic)
         column += 2
@@ -109,17 +114,27 @@ def limbs_to_floats(limbs: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 @inline
-def add_to_bins(bins: np.ndarray, which: int, value: float) -> None:
-    """Add a value of any size, but not negative, to bins[which] of shape (N_BINS, 2)."""
+def _binned(value: float) -> tuple[int, int, int]:
+    """The bin of a value's magnitude, and the two halves of the value in that bin's unit."""
     word = simd.reinterpret(value, np.int64) & 0x7FFFFFFFFFFFFFFF
     exponent = word >> 52
     mantissa = (word & 0xFFFFFFFFFFFFF) | (np.int64(exponent > 0) << 52)
     exponent = max(exponent, 1)
     mantissa <<= exponent & 7
-    at = (which * N_BINS + (exponent >> 3)) * 2
-    flat = bins.flat
-    flat[np.uint64(at)] += mantissa & ((1 << HALF_BITS) - 1)
-    flat[np.uint64(at + 1)] += mantissa >> HALF_BITS
+    return exponent >> 3, mantissa & ((1 << HALF_BITS) - 1), mantissa >> HALF_BITS
+
+
+@inline
+def _add_to_bin(bins: np.ndarray, place: int, low: int, high: int) -> None:
+    simd.put(bins, 2 * place, simd.get(bins, 2 * place) + low)
+    simd.put(bins, 2 * place + 1, simd.get(bins, 2 * place + 1) + high)
+
+
+@inline
+def add_to_bins(bins: np.ndarray, which: int, value: float) -> None:
+    """Add a value of any size, but not negative, to bins[which] of shape (N_BINS, 2)."""
+    place, low, high = _binned(value)
+    _add_to_bin(bins, which * N_BINS + place, low, high)
 
 
 @kernel
@@ -127,10 +142,30 @@ def add_all_to_bins(
     bins: np.ndarray, values: np.ndarray, weights: np.ndarray, labels: np.ndarray
 ) -> None:
     """Add each weighted value to bins[label], with empty arrays read as in `add_rows`."""
-    for row in range(len(values)):
-        label = labels[row] if len(labels) else 0
-        if label >= 0:
-            add_to_bins(bins, label, values[row] * (weights[row] if len(weights) else 1.0))
+    places, lows, highs = (
+        np.empty(_RUN, np.int64),
+        np.empty(_RUN, np.int64),
+        np.empty(_RUN, np.int64),
+    )
+    for start in range(0, len(values), _RUN):
+        count, first, last = min(_RUN, len(values) - start), N_BINS, 0
+        for at in range(count):
+            weight = simd.get(weights, start + at) if len(weights) else 1.0
+            place, low, high = _binned(simd.get(values, start + at) * weight)
+            places[at], lows[at], highs[at] = place, low, high
+            first, last = min(first, place if low | high else N_BINS), max(last, place)
+        if len(labels) or last - first >= _FEW_BINS:
+            for at in range(count):
+                label = simd.get(labels, start + at) if len(labels) else 0
+                if label >= 0:
+                    _add_to_bin(bins, label * N_BINS + places[at], lows[at], highs[at])
+            continue
+        for place in range(first, last + 1):  # in vectors, and no addition waits for another
+            low = high = 0
+            for at in range(count):
+                low += lows[at] * (places[at] == place)
+                high += highs[at] * (places[at] == place)
+            _add_to_bin(bins, place, low, high)
 
 
 @kernel

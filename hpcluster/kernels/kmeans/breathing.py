@@ -90,12 +90,12 @@ def _leaders(
 ) -> None:
     """A tile's least and second least distance to the listed centres, and the nearest."""
     leaders, d = no_leaders(), points.rows.shape[1]
-    centers, offsets = solution.centers, solution.offsets
+    centers, listed, ahead = solution.centers, points.listed, simd.location(tiles, at)
     for first in range(0, count, STEP):
         sums = step_sums(
-            tiles, at, d, centers, points.listed, first, SQUARES, simd.location(tiles, at)
+            tiles, at, d, centers, listed, first, SQUARES, ahead, True, solution.offsets
         )
-        leaders = enter_step(leaders, sums, 1, offsets, points.listed, first, points.scores, 0)
+        leaders = enter_step(leaders, sums, listed, first, points.scores, 0)
     simd.store(out, 0, leaders[0])
     simd.store(out, ROWS, leaders[1])
     simd.store(out, 2 * ROWS, simd.convert(leaders[2], np.float32))

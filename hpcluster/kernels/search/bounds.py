@@ -21,7 +21,6 @@ from hpcluster.kernels.search.panel import Panel, aligned
 from hpcluster.kernels.search.shortlists import list_bits
 from hpcluster.kernels.search.steps import INFINITY, ROWS, STEP
 from hpcluster.kernels.search.tiles import (
-    BEST,
     COST,
     ERROR,
     MARGIN,
@@ -31,6 +30,8 @@ from hpcluster.kernels.search.tiles import (
     Tile,
     break_ties,
     cost_per_score,
+    kept_leads,
+    leads_as_scores,
     load_tile,
     new_tile,
     precision,
@@ -140,7 +141,6 @@ def _renew_margins(
     A lead in cost is worth the least in distance for the row that lies furthest out.
     """
     results, (_, grow, shrink) = tile.results, precision(panel)
-    best = simd.load(results, BEST, ROWS)
     furthest = simd.greatest(simd.load(results, COST, ROWS))
     slack = simd.greatest(simd.load(results, SLACK, ROWS))
     floor, reach = (furthest - slack - slack) * shrink, (furthest + slack) * grow
@@ -150,19 +150,18 @@ def _renew_margins(
         reach = INFINITY
     for first in range(0, count, LANES):
         for line in range(LANES if count - first > STEP else STEP):
-            scores = simd.load(tile.scores, (first + line) * ROWS, ROWS)
-            leads = simd.where(scores > best, scores - best, INFINITY)
+            leads = kept_leads(panel, tile, first + line)
             simd.store(square, line * LANES, fold_minimum(leads, LANES))
-        far = simd.fma(line_minima(square), cost_per_score(panel) * shrink, floor)
+        far = leads_as_scores(panel, line_minima(square))
+        far = simd.fma(far, cost_per_score(panel) * shrink, floor)
         far = far if panel.metric == MANHATTAN else simd.sqrt(simd.maximum(far, 0))
         ticks = simd.convert(simd.minimum(simd.maximum(far - reach, 0), FAR), np.int32)
         if count == len(panel.exact) and first + LANES <= count:
             simd.store(margins, at + first, simd.convert(ticks, np.uint16))
             continue
-        simd.store(square, 0, simd.reinterpret(ticks, np.float32))
+        simd.store(square, 0, simd.reinterpret(ticks, square))
         for line in range(min(LANES, count - first)):
-            margin = simd.reinterpret(get(square, line), np.int32)
-            put(margins, at + get(candidates, listed_at + first + line), margin)
+            put(margins, at + get(candidates, listed_at + first + line), get(square, line))
 
 
 @inline
@@ -231,7 +230,7 @@ def search_tiles(
     Returns the counts of changed labels, of candidates met, and of exact costs worked out.
     """
     n, k, order, margins = len(labels), len(panel.exact), layout.order, layout.margins
-    tile, square = new_tile(panel, k), aligned(LANES * LANES, panel.offsets)
+    tile, square = new_tile(panel, k), aligned(LANES * LANES, panel.offsets).view(np.uint32)
     kept, detailed = len(layout.packed) > 0, len(margins) + len(layout.keys) > 0
     columns, size = (layout.packed, words_in_tile(panel)) if kept else (tile.columns, 0)
     held = layout.owners if len(layout.owners) else labels

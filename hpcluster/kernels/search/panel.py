@@ -14,9 +14,11 @@ from hpcluster.kernels.search.packing import per_word, store_coordinates
 
 # In 16 bits, a coordinate and a length stay under these, so that products add up within int32.
 LARGEST_COORDINATE, LARGEST_LENGTH = 32700.0, 46000.0
+_LARGEST_SUM, _WORST_SUM = 2.1e9, 2**31 - 1  # of a base and a product
 # In float32, centres are clamped against overflow. That only shortens distances, so lower bounds
 # hold; an upper bound past TRUSTED is not used.
 CLAMP, TRUSTED = 1e16, 1e9
+NARROW = 8  # columns, which make four words of 16-bit pairs
 
 
 class Panel(NamedTuple):
@@ -24,7 +26,8 @@ class Panel(NamedTuple):
 
     exact: np.ndarray  # (k, d) float64
     words: np.ndarray  # (k + 1, padded) float32 or int32: (centre - origin) × scale / unit
-    offsets: np.ndarray  # (k + 1,) float32: half the squared length, where the filter expands it
+    offsets: np.ndarray  # (k + 1,) float32: half the squared length
+    bases: np.ndarray  # (k + 1,) words from which Euclid's sums start: offset / unit, or 0.0
     origin: np.ndarray  # (d padded to LANES,), float64 for float64 rows and otherwise float32
     scale: float
     metric: int
@@ -42,6 +45,12 @@ def aligned(count: int, like: np.ndarray) -> np.ndarray:
 
 
 @inline
+def _stage(values: Any, origin: Any, scale: float, words: np.ndarray, at: int, column: int) -> None:
+    values = (simd.convert(values, origin) - origin) * scale
+    store_coordinates(words, at, column, simd.convert(values, np.float32))
+
+
+@inline
 def stage_row(
     rows: np.ndarray,
     row: int,
@@ -56,14 +65,22 @@ def stage_row(
     whole = d & -LANES
     for column in range(0, whole, LANES):
         simd.prefetch(rows, ahead * d + column)
-        values = simd.convert(simd.load(rows, row * d + column, LANES), origin)
-        values = (values - simd.load(origin, column, LANES)) * scale
-        store_coordinates(words, at, column, simd.convert(values, np.float32))
+        values = simd.load(rows, row * d + column, LANES)
+        _stage(values, simd.load(origin, column, LANES), scale, words, at, column)
     simd.prefetch(rows, ahead * d + d - 1)
     if whole < d:
-        values = simd.convert(simd.load_first(rows, row * d + whole, d - whole, LANES), origin)
-        values = (values - simd.load(origin, whole, LANES)) * scale
-        store_coordinates(words, at, whole, simd.convert(values, np.float32))
+        values = simd.load_first(rows, row * d + whole, d - whole, LANES)
+        _stage(values, simd.load(origin, whole, LANES), scale, words, at, whole)
+
+
+@inline
+def stage_narrow_row(
+    rows: np.ndarray, row: int, ahead: int, origin: Any, scale: float, words: np.ndarray, at: int
+) -> None:
+    """As `stage_row`, for up to NARROW columns, whose `origin` is one vector."""
+    d = rows.shape[1]
+    simd.prefetch(rows, ahead * d + d - 1)
+    _stage(simd.load_first(rows, row * d, d, NARROW), origin, scale, words, at, 0)
 
 
 @kernel
@@ -89,9 +106,10 @@ def fill_panel(
     metric: int,
     words: np.ndarray,
     offsets: np.ndarray,
+    bases: np.ndarray,
     sums: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Fill in the words, offsets and coordinate sums. Returns unit, longest and rounding."""
+    """Fill in the words, offsets, bases and coordinate sums. Returns unit, longest and rounding."""
     k, d = centers.shape
     rounded, unit, longest, rounding = per_word(words) == 2, 1.0, 0.0, 0.0
     if rounded:
@@ -107,6 +125,8 @@ def fill_panel(
         unit = max(simd.greatest(largest) / LARGEST_COORDINATE, longest / LARGEST_LENGTH, 1e-3)
         if metric != EUCLIDEAN:  # these compare coordinates, so both need the one grid
             unit, rounding = 1.0, (0.0 if unit <= 1 else np.inf)
+        else:
+            unit = max(unit, longest * (LARGEST_LENGTH + longest / 2) / _LARGEST_SUM)
     for center in range(k):
         squares = total = errors = simd.splat(0.0, LANES)
         for column in range(0, d, LANES):
@@ -119,10 +139,18 @@ def fill_panel(
             store_coordinates(words, at, column, simd.convert(values, np.float32))
         rounding = max(rounding, simd.total(errors))
         sums[center] = simd.total(total)
-        offsets[center] = simd.total(squares) * unit**2 / 2 if rounded or metric != EUCLIDEAN else 0
+        square = simd.total(squares)
+        offsets[center], base = square * unit**2 / 2, square * unit / 2 + 0.5
+        if (
+            rounded
+            and metric == EUCLIDEAN
+            and base + LARGEST_LENGTH * np.sqrt(square) >= _WORST_SUM
+        ):
+            base, rounding = 0.0, np.inf  # a centre so far out that rounding has lengthened it
+        bases[center] = base if rounded and metric == EUCLIDEAN else 0
     for column in range(words.shape[1]):
         put(words, k * words.shape[1] + column, 0)
-    offsets[k], sums[k] = np.inf, 0
+    offsets[k], bases[k], sums[k] = np.inf, _WORST_SUM if rounded else np.inf, 0
     rounding = np.sqrt(rounding) * unit * 1.001
     return unit, longest + rounding, rounding
 

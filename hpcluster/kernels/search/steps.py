@@ -51,6 +51,16 @@ def _four_starts(words: np.ndarray, candidates: np.ndarray, first: int) -> Any:
 
 
 @inline
+def _four_bases(bases: np.ndarray, candidates: np.ndarray, first: int) -> Any:
+    return (
+        simd.splat(get(bases, get(candidates, first)), ROWS),
+        simd.splat(get(bases, get(candidates, first + 1)), ROWS),
+        simd.splat(get(bases, get(candidates, first + 2)), ROWS),
+        simd.splat(get(bases, get(candidates, first + 3)), ROWS),
+    )
+
+
+@inline
 def step_sums(
     columns: np.ndarray,
     at: int,
@@ -61,15 +71,18 @@ def step_sums(
     kind: int,
     ahead: int,
     whole: bool = True,
+    bases: np.ndarray | None = None,
 ) -> tuple[Any, ...]:
     """Sums over the words of the tile at `at`, for each of candidates[first : first + STEP].
 
-    Unless `whole`, the later half are left at zero. Meanwhile, as many bytes as the tile has are
-    fetched from the address `ahead`.
+    They start from the candidates' `bases`, or from zero. Unless `whole`, the later half are left
+    there. Meanwhile, as many bytes as the tile has are fetched from the address `ahead`.
     """
     early, late = _four_starts(words, candidates, first), _four_starts(words, candidates, first + 4)
     zero = simd.zeros(columns, ROWS)
     low = high = zero, zero, zero, zero
+    if bases is not None:
+        low, high = _four_bases(bases, candidates, first), _four_bases(bases, candidates, first + 4)
     for word in range(n_words):
         simd.prefetch_at(ahead + word * 4 * ROWS)
         values = simd.load(columns, at + word * ROWS, ROWS)
@@ -85,9 +98,9 @@ def step_sums(
 
 
 @inline
-def no_leaders() -> tuple[Any, Any, Any]:
+def no_leaders(worst: Any = INFINITY) -> tuple[Any, Any, Any]:
     """Each lane's least score, its second least, and the centre with the least."""
-    return simd.splat(INFINITY, ROWS), simd.splat(INFINITY, ROWS), simd.zeros(np.int32, ROWS)
+    return simd.splat(worst, ROWS), simd.splat(worst, ROWS), simd.zeros(np.int32, ROWS)
 
 
 @inline
@@ -98,43 +111,20 @@ def enter(leaders: Any, scores: Any, center: int) -> tuple[Any, Any, Any]:
 
 
 @inline
-def _enter_sum(
-    leaders: Any,
-    total: Any,
-    factor: Any,
-    offsets: np.ndarray,
-    center: int,
-    kept: np.ndarray,
-    place: int,
-) -> tuple[Any, Any, Any]:
-    scores = simd.fma(simd.convert(total, np.float32), factor, get(offsets, center))
-    simd.store(kept, place * ROWS, scores)
-    return enter(leaders, scores, center)
-
-
-@inline
 def enter_step(
     leaders: Any,
     sums: Any,
-    factor: Any,
-    offsets: np.ndarray,
     listed: np.ndarray,
     first: int,
     kept: np.ndarray,
     at: int,
-    whole: bool = True,
+    count: int = STEP,
 ) -> tuple[Any, Any, Any]:
-    """Enter the scores factor × sum + offset, and keep them in lines `at` and on of `kept`."""
-    leaders = _enter_sum(leaders, sums[0], factor, offsets, get(listed, first), kept, at)
-    leaders = _enter_sum(leaders, sums[1], factor, offsets, get(listed, first + 1), kept, at + 1)
-    leaders = _enter_sum(leaders, sums[2], factor, offsets, get(listed, first + 2), kept, at + 2)
-    leaders = _enter_sum(leaders, sums[3], factor, offsets, get(listed, first + 3), kept, at + 3)
-    if not whole:
-        return leaders
-    leaders = _enter_sum(leaders, sums[4], factor, offsets, get(listed, first + 4), kept, at + 4)
-    leaders = _enter_sum(leaders, sums[5], factor, offsets, get(listed, first + 5), kept, at + 5)
-    leaders = _enter_sum(leaders, sums[6], factor, offsets, get(listed, first + 6), kept, at + 6)
-    return _enter_sum(leaders, sums[7], factor, offsets, get(listed, first + 7), kept, at + 7)
+    """Enter the first `count` sums as scores, and keep their bits in lines `at` and on of `kept`."""
+    for line in range(count):
+        simd.store(kept, (at + line) * ROWS, simd.reinterpret(sums[line], kept))
+        leaders = enter(leaders, sums[line], get(listed, first + line))
+    return leaders
 
 
 @inline

@@ -7,6 +7,10 @@ Arithmetic. Let X be the row's squared length, u = 2⁻²⁴, and ε = 2(d + 8)u
 16 bits, whose sums are exact. A cost is off by at most ε(X + the centre's squared length), and
 that length is at most 2X + 2·cost. So the true cost lies within (cost ± 3εX)(1 ± 3ε).
 
+For Euclid, 16-bit sums are compared as the integers that they are, which takes a processor half as
+long. A sum starts from its centre's base, whose rounding adds `Panel.unit` to the cost's error, and
+the tile holds the rows negated, so that the sum rises with the cost.
+
 Rounding to 16 bits moves a row by at most √d/2, and a centre by `Panel.rounding`. The triangle
 inequality does the rest.
 
@@ -26,9 +30,16 @@ from hpcluster.kernels.base.cost_codes import EUCLIDEAN, MANHATTAN, MSD
 from hpcluster.kernels.base.distance import cost
 from hpcluster.kernels.base.fetch import fetch_row
 from hpcluster.kernels.base.simd import LANES, get, put
-from hpcluster.kernels.base.squares import transpose
+from hpcluster.kernels.base.squares import deal_four, transpose
 from hpcluster.kernels.search.packing import add_larger, add_products, per_word
-from hpcluster.kernels.search.panel import TRUSTED, Panel, aligned, stage_row
+from hpcluster.kernels.search.panel import (
+    NARROW,
+    TRUSTED,
+    Panel,
+    aligned,
+    stage_narrow_row,
+    stage_row,
+)
 from hpcluster.kernels.search.steps import (
     INFINITY,
     LARGER,
@@ -45,7 +56,9 @@ from hpcluster.kernels.search.steps import (
 )
 
 # Lines of `Tile.results`. NEAR bounds the distance to the winner, but for ERROR, the rounding.
+# BEST is a score as `Tile.scores` holds it.
 COST, SLACK, NEAR, ERROR, MARGIN, BEST, LIMIT = (line * ROWS for line in range(7))
+_NARROW_TILE = 4 * ROWS  # words
 
 
 class Tile(NamedTuple):
@@ -53,7 +66,7 @@ class Tile(NamedTuple):
 
     staged: np.ndarray  # LANES rows as words
     columns: np.ndarray  # a tile, for rows that are not kept packed
-    scores: np.ndarray  # (candidates padded, ROWS) float32, which rise with the cost
+    scores: np.ndarray  # (candidates padded, ROWS) float32, or the bits of int32 sums
     results: np.ndarray  # float32
     winners: np.ndarray  # (ROWS,) int32
     tied_costs: np.ndarray  # (ROWS,) float64
@@ -107,13 +120,24 @@ def load_tile(
     """
     width, n_words = panel.words.shape[1], words_in_row(panel)
     lead, last = 4 + 1024 // (n_words + 8), len(rows) - 1
-    for half in range(0, ROWS, LANES):
-        for line in range(LANES):
-            row = get(order, min(start + half + line, stop - 1))
-            ahead = get(order, min(start + half + line + lead, last))
-            stage_row(rows, row, ahead, panel.origin, panel.scale, staged, line * width)
-        for word in range(0, n_words, LANES):
-            transpose(staged, word, width, columns, at + word * ROWS + half, ROWS)
+    scale = -panel.scale if _scores_are_sums(panel) else panel.scale
+    if per_word(staged) == 2 and rows.shape[1] <= NARROW:
+        origin = simd.load(panel.origin, 0, NARROW)
+        for line in range(ROWS):
+            row = get(order, min(start + line, stop - 1))
+            ahead = get(order, min(start + line + lead, last))
+            stage_narrow_row(rows, row, ahead, origin, scale, staged, 4 * line)
+        lines = deal_four(simd.load(staged, 0, _NARROW_TILE))
+        for word in range(4):
+            simd.store(columns, at + word * ROWS, lines[word])
+    else:
+        for half in range(0, ROWS, LANES):
+            for line in range(LANES):
+                row = get(order, min(start + half + line, stop - 1))
+                ahead = get(order, min(start + half + line + lead, last))
+                stage_row(rows, row, ahead, panel.origin, scale, staged, line * width)
+            for word in range(0, n_words, LANES):
+                transpose(staged, word, width, columns, at + word * ROWS + half, ROWS)
     squares = sums = simd.zeros(columns, ROWS)
     for word in range(n_words):
         values = simd.load(columns, at + word * ROWS, ROWS)
@@ -130,8 +154,75 @@ def _subtracts(panel: Panel) -> bool:
 
 
 @inline
+def _scores_are_sums(panel: Panel) -> bool:
+    return per_word(panel.words) == 2 and panel.metric == EUCLIDEAN
+
+
+@inline
 def cost_per_score(panel: Panel) -> Any:
-    return np.float32(2 if per_word(panel.words) == 2 and panel.metric == EUCLIDEAN else 1)
+    return np.float32(2 * panel.unit if _scores_are_sums(panel) else 1)
+
+
+@inline
+def _kept_scores(panel: Panel, tile: Tile, line: int) -> Any:
+    """Of the candidate in this line. They rise with the cost."""
+    scores = simd.load(tile.scores, line * ROWS, ROWS)
+    if _scores_are_sums(panel):
+        return simd.convert(simd.reinterpret(scores, np.int32), np.float32)
+    return scores
+
+
+@inline
+def kept_leads(panel: Panel, tile: Tile, line: int) -> Any:
+    """By how much each lane's best score beats this line's, as uint32 that rise with that lead.
+
+    They are one less than its bits, so that the winner's own lead of zero becomes the largest.
+    """
+    scores, best = simd.load(tile.scores, line * ROWS, ROWS), simd.load(tile.results, BEST, ROWS)
+    if _scores_are_sums(panel):
+        return simd.reinterpret(scores, np.uint32) - (simd.reinterpret(best, np.uint32) + 1)
+    return simd.reinterpret(scores - best, np.uint32) - 1
+
+
+@inline
+def leads_as_scores(panel: Panel, leads: Any) -> Any:
+    """Undo `kept_leads`, rounding down. A winner's own is infinite."""
+    if _scores_are_sums(panel):
+        return simd.where(leads + 1 == 0, INFINITY, simd.convert(leads, np.float32))
+    return simd.where(leads + 1 == 0, INFINITY, simd.reinterpret(leads, np.float32))
+
+
+@inline
+def _score_euclid(
+    columns: np.ndarray,
+    at: int,
+    panel: Panel,
+    candidates: np.ndarray,
+    first: int,
+    count: int,
+    tile: Tile,
+    ahead: int,
+    ahead_end: int,
+) -> tuple[Any, Any, Any]:
+    """The leaders."""
+    n_words, words, bases, kept = words_in_row(panel), panel.words, panel.bases, tile.scores
+    kind, worst = PRODUCTS if per_word(words) == 2 else SQUARES, get(bases, len(panel.exact))
+    leaders = no_leaders(worst)
+    for place in range(0, count, STEP):
+        fetch, run = ahead if ahead < ahead_end else simd.location(columns, at), first + place
+        ahead += n_words * 4 * ROWS
+        if count - place > STEP // 2:
+            sums = step_sums(columns, at, n_words, words, candidates, run, kind, fetch, True, bases)
+            leaders = enter_step(leaders, sums, candidates, run, kept, place)
+        else:
+            sums = step_sums(
+                columns, at, n_words, words, candidates, run, kind, fetch, False, bases
+            )
+            leaders = enter_step(leaders, sums, candidates, run, kept, place, STEP // 2)
+    best, second, winners = leaders
+    simd.store(tile.results, BEST, simd.reinterpret(best, np.float32))
+    second = simd.where(second == worst, INFINITY, simd.convert(second, np.float32))
+    return simd.convert(best, np.float32), second, winners
 
 
 @inline
@@ -219,28 +310,18 @@ def score_tile(
     slacks = simd.fma(lengths, error, 1e-30)  # and a floor against underflow
     gain, shifts, squared = np.float32(1), simd.splat(ZERO, ROWS), True
     if sums is None:
-        kind, factor, leaders = SQUARES, np.float32(1), no_leaders()
+        leaders = _score_euclid(
+            columns, at, panel, candidates, first, count, tile, ahead, ahead_end
+        )
         if pairs:
-            kind, factor, gain, shifts = PRODUCTS, np.float32(-panel.unit), np.float32(2), lengths
-        words, offsets, kept = panel.words, panel.offsets, tile.scores
-        for place in range(0, count, STEP):
-            fetch, run = ahead if ahead < ahead_end else simd.location(columns, at), first + place
-            ahead += n_words * 4 * ROWS
-            if count - place > STEP // 2:
-                dots = step_sums(columns, at, n_words, words, candidates, run, kind, fetch, True)
-                leaders = enter_step(
-                    leaders, dots, factor, offsets, candidates, run, kept, place, True
-                )
-            else:
-                dots = step_sums(columns, at, n_words, words, candidates, run, kind, fetch, False)
-                leaders = enter_step(
-                    leaders, dots, factor, offsets, candidates, run, kept, place, False
-                )
+            gain, shifts = np.float32(2 * panel.unit), lengths
+            slacks += np.float32(panel.unit)
         errors = slacks
     else:
         leaders, ratios = _score_other_metrics(
             columns, at, panel, sums, candidates, first, count, tile.scores, ahead
         )
+        simd.store(tile.results, BEST, leaders[0])
         rounding = row_rounding + np.float32(panel.rounding)
         sum_errors = simd.fma(simd.sqrt(lengths), error, rounding) * root_d
         if panel.metric == MANHATTAN:
@@ -279,7 +360,6 @@ def score_tile(
     simd.store(results, NEAR, near)
     simd.store(results, ERROR, errors)
     simd.store(results, MARGIN, margins)
-    simd.store(results, BEST, best)
     simd.store(results, LIMIT, (limits - shifts) * (1 / gain))
     return simd.bits(simd.invert(margins > 0))
 
@@ -310,7 +390,7 @@ def break_ties(
     limits, n_costs = simd.load(tile.results, LIMIT, ROWS), 0
     simd.store(tile.tied_costs, 0, simd.splat(np.inf, ROWS))
     for place in range(count):
-        close = tied & ~simd.bits(simd.load(tile.scores, place * ROWS, ROWS) > limits)
+        close = tied & ~simd.bits(_kept_scores(panel, tile, place) > limits)
         while close:
             line, center = simd.lowest_bit(close), get(candidates, first + place)
             close, n_costs = close & (close - 1), n_costs + 1

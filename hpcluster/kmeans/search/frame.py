@@ -57,10 +57,11 @@ class Frame:
     def aim(self, centers: np.ndarray) -> None:
         k, width = len(centers), len(self.origin) // (2 if self.pairs else 1)
         words = aligned_bytes(4 * (k + 1) * width).view(self.word).reshape(k + 1, width)
-        offsets, sums = np.empty((2, k + 1), np.float32)
+        offsets, sums, bases = np.empty((3, k + 1), np.float32)
+        arrays = words, offsets, bases.view(self.word)
         common = self.origin, self.scale, self.metric.code
-        precision = panel.fill_panel(centers, *common, words, offsets, sums)
-        self._panel = Panel(centers, words, offsets, *common, *precision)
+        precision = panel.fill_panel(centers, *common, *arrays, sums)
+        self._panel = Panel(centers, *arrays, *common, *precision)
         self._sums = None if self.metric.code == EUCLIDEAN else sums
 
     def view(self) -> tuple[Panel, np.ndarray | None]:
