@@ -65,6 +65,8 @@ def stage_row(
     whole = d & -LANES
     for column in range(0, whole, LANES):
         simd.prefetch(rows, ahead * d + column)
+        if LANES * rows.itemsize > 64:  # two cache lines
+            simd.prefetch(rows, ahead * d + column + LANES // 2)
         values = simd.load(rows, row * d + column, LANES)
         _stage(values, simd.load(origin, column, LANES), scale, words, at, column)
     simd.prefetch(rows, ahead * d + d - 1)

@@ -119,7 +119,7 @@ def load_tile(
     The last row fills the spare lanes. Up to LANES × ROWS words past the tile are overwritten.
     """
     width, n_words = panel.words.shape[1], words_in_row(panel)
-    lead, last = 4 + 1024 // (n_words + 8), len(rows) - 1
+    lead, last = 4 + 2048 // (n_words + 8), len(rows) - 1
     scale = -panel.scale if _scores_are_sums(panel) else panel.scale
     if per_word(staged) == 2 and rows.shape[1] <= NARROW:
         origin = simd.load(panel.origin, 0, NARROW)
