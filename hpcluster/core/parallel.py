@@ -10,7 +10,7 @@ import time
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
@@ -131,14 +131,13 @@ class Group:
             found = alike.gather_all((self.host, item))
         return [theirs for host, theirs in found if host == self.host]
 
-    @contextmanager
-    def together(self, patient: bool = False) -> Iterator[None]:
+    def together(self, patient: bool = False) -> AbstractContextManager[None]:
         """A section of local work whose failure on one rank raises on all.
 
         The section itself must hold no collective call. If `patient`, ranks that finish early
         sleep, and so leave their cores to the threads of one that has much to do.
         """
-        yield
+        return nullcontext()
 
     @contextmanager
     def apart(self) -> Iterator[None]:

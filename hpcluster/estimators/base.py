@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hpcluster import pipeline
 from hpcluster.algorithms import ALGORITHMS
+from hpcluster.core.blas import one_blas_thread
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import Listener, Monitor
 from hpcluster.core.parallel import Group, MpiGroup
@@ -31,6 +32,7 @@ from hpcluster.model import Shortfall
 from hpcluster.options.preparation import PreparationOptions
 from hpcluster.options.resources import Resources
 from hpcluster.result import Result
+from hpcluster.shard.memory.plan import LEAST_SHARED_VALUES
 from hpcluster.source import Rows, Source
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 
 Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 Seed: TypeAlias = int | np.random.RandomState | None
+
+_ONE_THREAD = Resources(n_threads=1)
 
 
 class Clusterer(ClusterMixin, BaseEstimator):
@@ -77,7 +81,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self.__dict__.pop("_result", None)
         algorithm = ALGORITHMS[self._algorithm]
         kinds: Any = algorithm.options_class, PreparationOptions, Resources
-        with self._group() as group:
+        with self._group() as group, one_blas_thread():
             with _failing_together(group):
                 rows = as_rows(self, X, reset=True)
                 weights = as_weights(sample_weight, rows.shape[0])
@@ -181,8 +185,15 @@ class Clusterer(ClusterMixin, BaseEstimator):
             result, rows = self._fitted(), as_rows(self, X, reset=False)
             weights = as_weights(sample_weight, rows.shape[0])
         group = group or Group()
-        resources = Resources(n_threads=self.n_threads or self._n_threads)
-        return result, as_source(rows, weights, group), resources, group
+        source, n_threads = as_source(rows, weights, group), self.n_threads or self._n_threads
+        if source.n_samples * source.n_features < LEAST_SHARED_VALUES:
+            return (
+                result,
+                source,
+                _ONE_THREAD,
+                group,
+            )  # counting the cores would take a tenth longer
+        return result, source, Resources(n_threads=n_threads), group
 
     def _apply(
         self,

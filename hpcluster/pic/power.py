@@ -14,8 +14,8 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from hpcluster.core.blas import one_blas_thread
 from hpcluster.core.monitor import Monitor, State
 from hpcluster.core.parallel import Group
 from hpcluster.pic.sketch import SKETCH_WIDTH, Step, sketch_modes
@@ -56,7 +56,7 @@ def slow_modes(
         return stepped
 
     find = _exact_modes if k <= MOST_EXACT_MODES else sketch_modes
-    with threadpool_limits(1):  # LAPACK's bits depend on its threads and its processor
+    with one_blas_thread():
         return find(step, used, k, max_iter, key, group, monitor)
 
 

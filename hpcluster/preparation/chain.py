@@ -59,7 +59,7 @@ class Preparation(NamedTuple):
         """For new rows: as a result's own were prepared. Its arrays are not trusted."""
         saved = result.prepared or {}
         given = Columns(source.n_features, result.about.columns, source.sparse)
-        dtype = _NARROW if np.array_equal(saved.get("bits", 64), 32) else _WIDE
+        dtype = _NARROW if "bits" in saved and np.array_equal(saved["bits"], 32) else _WIDE
         weights, steps = saved.get("column_weights"), []
         if weights is not None and not (weights.shape == (given.width,) and (weights >= 0).all()):
             _refuse_damage("column weights")

@@ -2,6 +2,8 @@ import copy
 import doctest
 import multiprocessing
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -19,6 +21,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
+from threadpoolctl import threadpool_info
 
 import hpcluster
 from hpcluster import KMeans
@@ -201,6 +204,33 @@ def test_the_examples_in_docstrings():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_linear_algebra_has_one_thread_in_a_fit_and_its_own_after_fits_that_overlap():
+    rows, seen, fits = blobs(300, 3, 4)[0], [], []
+    second_began, first_ended = threading.Event(), threading.Event()
+
+    def counts():
+        return {it["num_threads"] for it in threadpool_info() if it["user_api"] == "blas"}
+
+    def second(X, k, random_state):
+        second_began.set()
+        first_ended.wait(60)
+        return X[:k]
+
+    def first(X, k, random_state):
+        seen.append(counts())
+        fits.append(pool.submit(KMeans(4, init=second, n_init=1).fit, rows))
+        second_began.wait(60)
+        return X[:k]
+
+    KMeans(4).fit(rows)
+    before = counts()
+    with ThreadPoolExecutor(1) as pool:
+        KMeans(4, init=first, n_init=1).fit(rows)
+        first_ended.set()
+        fits[0].result()
+    assert (seen, counts()) == ([{1}], before)
+
+
 def test_a_forked_process_can_fit_after_its_parent():
     rows = blobs(100_000, 3, 4, dtype=np.float64)[0]
     fitted = KMeans(4, init=rows[:4], max_iter=2, n_threads=2).fit(rows)

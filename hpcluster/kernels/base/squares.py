@@ -91,7 +91,7 @@ def deal_four(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         lanes = (range(first, vector.count, 4) for first in range(4))
         return context.make_tuple(
-            builder, parts, [shuffle(builder, *args, *args, it) for it in lanes]
+            builder, parts, [shuffle(builder, args[0], args[0], it) for it in lanes]
         )
 
     return parts(vector), generate

@@ -23,7 +23,7 @@ from hpcluster.kernels.search.steps import (
     SQUARES,
     STEP,
     ZERO,
-    enter_step,
+    enter,
     no_leaders,
     step_sums,
 )
@@ -42,7 +42,6 @@ class Points(NamedTuple):
     tiles: np.ndarray  # the rows again, transposed ROWS at a time
     # Scratch space:
     gathered: np.ndarray  # one tile
-    scores: np.ndarray
     listed: np.ndarray  # int32 centres, padded
     redo: np.ndarray  # int32 points
     effort: np.ndarray  # (1,) distances measured so far
@@ -89,15 +88,17 @@ def _leaders(
     points: Points, tiles: np.ndarray, at: int, solution: Solution, count: int, out: np.ndarray
 ) -> None:
     """A tile's least and second least distance to the listed centres, and the nearest."""
-    leaders, d = no_leaders(), points.rows.shape[1]
+    leaders, d = no_leaders(simd.reinterpret(INFINITY, np.int32)), points.rows.shape[1]
     centers, listed, ahead = solution.centers, points.listed, simd.location(tiles, at)
     for first in range(0, count, STEP):
         sums = step_sums(
             tiles, at, d, centers, listed, first, SQUARES, ahead, True, solution.offsets
         )
-        leaders = enter_step(leaders, sums, listed, first, points.scores, 0)
-    simd.store(out, 0, leaders[0])
-    simd.store(out, ROWS, leaders[1])
+        for line in range(STEP):  # squares are in the order of their bits, which compare sooner
+            bits = simd.reinterpret(sums[line], np.int32)
+            leaders = enter(leaders, bits, get(listed, first + line))
+    simd.store(out, 0, simd.reinterpret(leaders[0], np.float32))
+    simd.store(out, ROWS, simd.reinterpret(leaders[1], np.float32))
     simd.store(out, 2 * ROWS, simd.convert(leaders[2], np.float32))
 
 
@@ -132,6 +133,19 @@ def _move_point(points: Points, solution: Solution, point: int, label: int) -> N
             sums[old, column] = 0
 
 
+@inline
+def _take_tile(points: Points, solution: Solution, start: int, out: np.ndarray) -> None:
+    """Take the leaders of a tile that has met all the centres."""
+    count = min(ROWS, len(points.rows) - start)
+    simd.store_first(solution.nearest, start, count, simd.load(out, 0, ROWS))
+    simd.store_first(solution.second, start, count, simd.load(out, ROWS, ROWS))
+    labels = simd.convert(simd.load(out, 2 * ROWS, ROWS), np.int32)
+    changed = simd.bits(labels != simd.load(solution.labels, start, ROWS)) & ((1 << count) - 1)
+    while changed:
+        line, changed = simd.lowest_bit(changed), changed & (changed - 1)
+        _move_point(points, solution, start + line, np.int32(get(out, 2 * ROWS + line)))
+
+
 @bare
 def _assign(points: Points, solution: Solution, thorough: bool, out: np.ndarray) -> float:
     """Relabel the points, looking first at the centres that moved. Returns the error."""
@@ -145,24 +159,23 @@ def _assign(points: Points, solution: Solution, thorough: bool, out: np.ndarray)
     n_redo = 0
     for start in range(0, n, ROWS):
         _leaders(points, points.tiles, start * d, solution, count, out)
-        for line in range(min(ROWS, n - start)):
+        if thorough:
+            _take_tile(points, solution, start, out)
+        for line in range(0 if thorough else min(ROWS, n - start)):
             point, best, runner_up = start + line, get(out, line), get(out, ROWS + line)
-            old = get(labels, point)
+            old, rest = get(labels, point), get(second, point)
             label = np.int32(get(out, 2 * ROWS + line))
-            if not thorough:
-                rest = get(second, point)
-                if solution.moved[old]:
-                    if not best < rest:
-                        put(points.redo, n_redo, point)
-                        n_redo += 1
-                        continue
-                elif best < get(nearest, point):
-                    rest = get(nearest, point)
-                else:
-                    label, best, runner_up = old, get(nearest, point), best
-                runner_up = min(runner_up, rest)
+            if solution.moved[old]:
+                if not best < rest:
+                    put(points.redo, n_redo, point)
+                    n_redo += 1
+                    continue
+            elif best < get(nearest, point):
+                rest = get(nearest, point)
+            else:
+                label, best, runner_up = old, get(nearest, point), best
             put(nearest, point, best)
-            put(second, point, runner_up)
+            put(second, point, min(runner_up, rest))
             if label != old:
                 _move_point(points, solution, point, label)
     points.effort[0] += n * (count + 8) + n_redo * (n_used + 8)
@@ -344,7 +357,6 @@ def search_summary(
         np.zeros(padded),
         _floats(padded * d),
         _floats(ROWS * d),
-        _floats(STEP * ROWS),
         np.empty(n_slots + STEP + 1, np.int32),
         np.empty(n, np.int32),
         np.zeros(1),

@@ -120,7 +120,7 @@ def enter_step(
     at: int,
     count: int = STEP,
 ) -> tuple[Any, Any, Any]:
-    """Enter the first `count` sums as scores, and keep their bits in lines `at` and on of `kept`."""
+    """Enter the first `count` sums as scores, and keep their bits in `kept`, from line `at`."""
     for line in range(count):
         simd.store(kept, (at + line) * ROWS, simd.reinterpret(sums[line], kept))
         leaders = enter(leaders, sums[line], get(listed, first + line))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from hpcluster.core.blas import one_blas_thread
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.search import axes
 from hpcluster.kernels.search.axes import Points, Sketcher, Targets
@@ -57,7 +58,8 @@ class AxesSearch(Filter):
             return
         self._n_aimed += 1
         if self._n_aimed in _CHOOSING_PASSES:
-            self._choose(panel)
+            with one_blas_thread():
+                self._choose(panel)
         if self._trial and self._sketcher:
             self._targets = self._targets_of(panel, self._trial, self._sketcher)
 

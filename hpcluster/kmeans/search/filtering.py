@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from hpcluster.core.blas import one_blas_thread
 from hpcluster.kernels.search.steps import ROWS
 from hpcluster.kmeans.search.full import FullSearch
 from hpcluster.shard.block import Block, Key
@@ -33,7 +34,8 @@ def crowding(shard: Shard, centers: np.ndarray) -> float:
     """The share of the centres that are not much further from a row than its nearest is."""
     centers = centers[:: -(-centers.size // _CROWDING_VALUES)]
     rows, centers = sample_rows(shard, _CROWDING_ROWS) - centers[0], centers - centers[0]
-    squares = np.einsum("ij,ij->i", centers, centers) - 2 * (rows @ centers.T)
+    with one_blas_thread():
+        squares = np.einsum("ij,ij->i", centers, centers) - 2 * (rows @ centers.T)
     squares += np.einsum("ij,ij->i", rows, rows)[:, None]
     return float(np.mean(squares <= _NOT_MUCH**2 * squares.min(axis=1, keepdims=True)))
 

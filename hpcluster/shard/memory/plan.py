@@ -18,7 +18,7 @@ _BLOCK_BYTES = 16 * MB
 _MOST_BLOCK_BYTES = 128 * MB
 _MOST_BLOCK_ROWS = 1 << 18
 _LEAST_BLOCK_ROWS = 64
-_LEAST_SHARED_VALUES = 1 << 15  # less is not worth handing to a thread
+LEAST_SHARED_VALUES = 1 << 15  # less is not worth handing to a thread
 _LEAST_NARROW_BYTES = 32 * MB  # of a rank's widened rows; fewer are not worth widening again
 _LEAST_SPARE_BYTES = 16  # for each narrow row, which is enough for a search's bounds
 _WIDENED_BYTES = 8 * MB  # a block of this size is made in reused memory, and stays in the cache
@@ -114,7 +114,7 @@ def block_rows(
     size = min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes)
     size = max(size, min(least, _MOST_BLOCK_BYTES // row_bytes))
     if n_threads > 1:
-        size = min(size, max(math.ceil(n_rows / (4 * n_threads)), _LEAST_SHARED_VALUES // n_values))
+        size = min(size, max(math.ceil(n_rows / (4 * n_threads)), LEAST_SHARED_VALUES // n_values))
     size = max(1, int(min(max(size, _LEAST_BLOCK_ROWS), most)))
     if chunk > most:
         return size
