@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcluster.core.heap import expect_temporaries
 from hpcluster.core.parallel import Group
 from hpcluster.kernels.kmeans.clusters import copy_rows, stable_order
 from hpcluster.shard.block import Block
@@ -18,6 +19,7 @@ from hpcluster.shard.shard import Shard
 
 # A rank sends its rows in about this many rounds, unless that makes them smaller or larger than:
 _ROUNDS, _LEAST_ROUND_BYTES, _LEAST_MESSAGE_BYTES, _MOST_ROUND_BYTES = 32, 1 << 22, 1 << 20, 1 << 25
+_BUFFERS = 8  # a round, with its owner's work, allocates about so many times its own bytes
 
 
 class Order(NamedTuple):
@@ -72,6 +74,7 @@ def deliver(
     most = int(group.max(np.array([len(places)]))[0])
     n_bytes = most * like[:1].nbytes
     n_rounds = n_bytes // round_bytes(n_bytes, group.size) + 1
+    expect_temporaries(_BUFFERS * n_bytes // n_rounds)
     clusters, owners = np.divmod(clusters, np.int32(group.size))
     if whole_clusters:
         turns = clusters % np.int32(n_rounds)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hpcluster.core.errors import InputError
+from hpcluster.core.heap import trim_heap
 from hpcluster.core.threads import pool
 from hpcluster.preparation.scaling import row_divisors
 from hpcluster.shard.block import KEPT, ROWS, WEIGHTS, Block, Key
@@ -233,7 +232,7 @@ class BlockCache:
             self._untrimmed += n_bytes
             if self._untrimmed > _TRIM_BYTES and self._is_tight():
                 self._untrimmed = 0
-                _trim_heap()
+                trim_heap()
 
     def _is_tight(self) -> bool:
         return self.n_bytes_held + 2 * self._untrimmed > self.plan.room or self.plan.streamed
@@ -287,9 +286,3 @@ class BlockCache:
             if key not in self._scratch:
                 self._scratch[key] = ScratchFile(self.plan.scratch)
             return self._scratch[key]
-
-
-def _trim_heap() -> None:
-    """glibc keeps freed arrays for the thread that made them, where no other can use them."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
