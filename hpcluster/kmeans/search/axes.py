@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from hpcluster.core.blas import one_blas_thread
@@ -29,7 +31,7 @@ _NOTES = Key("notes on sketches", np.float64, Lifetime.CACHE)
 _MADE_BY = Key("sketcher", lifetime=Lifetime.CACHE)
 
 _SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 19, 1024
-_LEAST_AXES, _FEW_AXES = 16, 64
+_LEAST_AXES, _FEW_AXES, _MANY_CENTER_VALUES = 16, 64, 1 << 22
 _LEAST_CHANGE = 1.08  # a sketch must be so much quicker than the one in use
 _CHOOSING_PASSES = 1, 2, 5  # starting centres are often rows, and unlike later ones
 _ALIGNED_SHARE = 0.2  # of what sketches leave out, between a row and its nearest centre
@@ -105,10 +107,13 @@ class AxesSearch(Filter):
         given = panel.words[:k], panel.unit
         n_passes = self._n_passes if self._keeps(BEST_CASE) else 1
         if not self._sketches:
-            # Finding many axes takes long, so see first whether a few leave much to gain.
-            self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
-            least = min(map(cycles, self._sketches.trials(*given, 0)))
-            if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
+            # Finding many axes takes long, so see first whether a few leave much to gain, unless
+            # the centres are so many that a further trial would take longer.
+            least = math.inf
+            if k * d < _MANY_CENTER_VALUES:
+                self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
+                least = min(map(cycles, self._sketches.trials(*given, 0)))
+            if not self._sketches or least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
                 self._sketches = self._sketches_up_to(d, count)
         trials = list(self._sketches.trials(*given, self.shard.n_local_rows))
