@@ -67,6 +67,7 @@ class Checkpoints(Journal):
 
     def __init__(self, job: Job, output: Path) -> None:
         self.path = output.with_name(output.name + ".checkpoint")
+        self.folder = self.path.parent
         self._job, self._group, self._signals = job, job.group, job.signals
         self._interval = job.arguments.checkpoint_every
         self._identity: dict | None = None
@@ -81,12 +82,16 @@ class Checkpoints(Journal):
     def begin(self, choices: Sequence[Options], source: Source, files: tuple[str, ...]) -> bool:
         """Collective. Load an earlier run's checkpoint, and say whether there is one."""
         identity = self._group.on_root(lambda: _identity(self._job, choices, source, files))
-        found = self._group.on_root(lambda: self._find(identity, _former(source, files), choices))
+        found = None
+        with self._group.together():
+            if self._group.rank == 0:
+                found = self._find(identity, _former(source, files), choices)
+                self._kept = copy.deepcopy(found or {})
+        sent = self._group.broadcast(found)
+        found = found or sent  # only rank 0's own states have their spools
         if found is not None:
             self._recalled = found
-            if self._group.rank == 0:
-                self._kept = copy.deepcopy(found)
-                self._newest = self._written = dict(self._kept)
+            self._newest = self._written = dict(self._kept)
         self._identity = identity | {"version": hpcluster.__version__}
         return found is not None
 

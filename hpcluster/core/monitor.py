@@ -7,11 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Replicated arrays, numbers and strings by name: what a checkpoint can hold.
+# Replicated arrays, numbers and strings, and rank 0's spools, by name: what a checkpoint can hold.
 State = dict[str, Any]
 _REVISION = "revision of the step"
 SHARED_BYTES = 1 << 20  # a journal does not copy a larger array, so never change one once kept
@@ -43,6 +44,8 @@ class _ProgressOnly(Listener):
 
 class Journal:
     """Keeps replicated state so that a job can resume. This one forgets everything."""
+
+    folder: Path | None = None  # for a `Spool` that is to be kept
 
     @property
     def remembers(self) -> bool:

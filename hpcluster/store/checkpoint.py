@@ -1,4 +1,4 @@
-"""The checkpoint file, as docs/cluster.md describes it. It holds nothing per row or per rank."""
+"""The checkpoint file, as docs/checkpoints.md describes it. It holds nothing per rank."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from hpcluster.core.errors import InputError
 from hpcluster.core.monitor import State
+from hpcluster.core.spool import Spool
 from hpcluster.store.outputs.output import Output, disk_errors
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
+_KINDS = {"array": np.ndarray, "scalar": np.generic, "rows": Spool}  # of what lies in a member
 _DIGEST_LENGTH = 64
 _PIECE_BYTES = 1 << 20
 AFRESH = "delete it to start afresh"
@@ -29,13 +31,14 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     """The file at `path` is the earlier checkpoint or this one, whatever happens."""
-    arrays: list[np.ndarray] = []
+    arrays: list[np.ndarray | Spool] = []
 
     def set_aside(value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic):
+        if not isinstance(value, tuple(_KINDS.values())):
             return value
-        arrays.append(np.asarray(value))
-        return {"array" if isinstance(value, np.ndarray) else "scalar": f"{len(arrays) - 1}.npy"}
+        arrays.append(value if isinstance(value, Spool) else np.asarray(value))
+        kind = next(name for name, it in _KINDS.items() if isinstance(value, it))
+        return {kind: f"{len(arrays) - 1}.npy"}
 
     states = {
         key: {name: set_aside(value) for name, value in state.items()}
@@ -51,11 +54,29 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
             archive.writestr(_MANIFEST, json.dumps(manifest))
             for number, array in enumerate(arrays):
                 with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+                    _write_member(member, array)
             archive.comment = bytes(_DIGEST_LENGTH)
         digest = _digest(file)
         file.seek(-_DIGEST_LENGTH, os.SEEK_END)
         file.write(digest)
+
+
+def _write_member(member: IO[bytes], array: np.ndarray | Spool) -> None:
+    if isinstance(array, np.ndarray):
+        return np.lib.format.write_array(member, array, allow_pickle=False)
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": (array.size,)}
+    np.lib.format.write_array_header_1_0(member, header)
+    for piece in array.pieces():
+        member.write(piece.data)
+
+
+def _read_spool(member: IO[bytes], folder: Path) -> Spool:
+    np.lib.format.read_magic(member)
+    np.lib.format.read_array_header_1_0(member)
+    spool = Spool(folder)
+    while piece := member.read(_PIECE_BYTES):
+        spool.append(np.frombuffer(piece, spool.dtype))
+    return spool
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -82,6 +103,8 @@ def _read_archive(path: Path, archive: zipfile.ZipFile) -> Checkpoint:
             return value
         ((kind, name),) = value.items()
         with archive.open(name) as member:
+            if _KINDS[kind] is Spool:
+                return _read_spool(member, path.parent)
             array = np.lib.format.read_array(member)
         return array if kind == "array" else array[()]
 

@@ -1,17 +1,25 @@
 """The default fit for many clusters: its answers first, and then its equivalences."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
+import simulated
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from hpcluster import KMeans
+from hpcluster.core import spool
+from hpcluster.core.errors import Stopped
+from hpcluster.core.monitor import Journal, Monitor
 from hpcluster.kmeans.fit import fit_kmeans
 from hpcluster.kmeans.levels import coding, sizes
+from hpcluster.shard import spooling
+from hpcluster.source import ArraySource
+from hpcluster.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -123,6 +131,56 @@ def test_threads_and_the_processors_bytes_change_no_bit(monkeypatch):
 def test_a_resumed_run_ends_the_same(metric, tmp_path):
     given = fit_kmeans, smooth_rows(3000), tmp_path / "saved"
     assert reference.check_resuming(*given, n_clusters=450, metric=metric) > 6
+
+
+def test_labels_go_to_a_checkpoint_in_pieces_and_resume_on_other_ranks(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "PIECE_VALUES", 700)
+    rows, path = smooth_rows(3000), tmp_path / "saved"
+    expected = reference.fit(rows, n_clusters=450)[0].centers
+    appended = []
+
+    class Noting(spool.Spool):
+        def append(self, values):
+            appended.append(len(values))
+            super().append(values)
+
+    monkeypatch.setattr(spooling, "Spool", Noting)
+
+    class Once(Journal):
+        def __init__(self, group):
+            self.group = group
+            self.recall = (read_checkpoint(path).states if path.exists() else {}).get
+
+        def keep(self, key, state):
+            if key.endswith("levels"):
+                self.group.on_root(lambda: write_checkpoint(path, Checkpoint({}, {key: state})))
+                raise Stopped("stopped")
+
+    def run(group):
+        start, stop = (3000 * (group.rank + side) // group.size for side in (0, 1))
+        source = ArraySource(rows[start:stop], None, start, 3000)
+        shard = reference.open_shard(source, group, n_clusters=450, n_threads=1)
+        with contextlib.suppress(Stopped):
+            return fit_kmeans(shard, shard.options, Monitor(journal=Once(group))).centers
+
+    for n_ranks in (6, 1, 5, 2) * 5:
+        appended.clear()
+        found, _ = simulated.on_ranks(n_ranks, run)
+        if found[0] is not None:
+            break
+        assert n_ranks < 5 or 0 < max(appended) <= 1200  # of one or two ranks
+        assert [np.shape(it) for it in np.load(path).values()].count((3000,)) == 1
+    assert np.array_equal(found[0], expected)
+
+
+def test_a_disk_that_cannot_take_the_labels_does_not_end_the_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "PIECE_VALUES", 100)
+    rows, journal = smooth_rows(1500), reference.Interrupting(tmp_path / "saved")
+    journal.folder, shard = tmp_path / "missing", reference.shard_of(rows, n_clusters=100)
+    journal.keep = journal.states.__setitem__
+    model = fit_kmeans(shard, shard.options, Monitor(journal=journal))
+    assert np.array_equal(model.centers, reference.fit(rows, n_clusters=100)[0].centers)
+    assert not any(key.endswith("levels") for key in journal.states)
 
 
 def test_ranks_splits_and_budgets_change_no_bit(cli, mpirun, tmp_path):

@@ -23,8 +23,8 @@ from hpcluster.kmeans.levels.efforts import Effort
 from hpcluster.kmeans.levels.halving import Halvings
 from hpcluster.kmeans.levels.partition import CLUSTER, Partition
 from hpcluster.kmeans.levels.trades import Trades
-from hpcluster.shard.block import Block
 from hpcluster.shard.shard import Shard
+from hpcluster.shard.spooling import restore_state, spool_state
 
 _CUT_GROWTH = 1.5  # of the number of clusters, in one step of cutting
 _LEVEL_GROWTH = _CUT_GROWTH**3  # and from one level to the next, where rows move
@@ -37,6 +37,7 @@ _FIRST_GAIN = 0.02  # of the first round of refinement, on real rows, unless tra
 _KEPT_PROMISE, _MOST_LETDOWNS = 1 / 8, 2
 _CHEAP_CLUSTERS = 4000
 _MOST_ROUNDS = 40
+_REVISION = 2  # of the state in a checkpoint
 
 
 def _none(dtype: type) -> np.ndarray:
@@ -113,14 +114,11 @@ class Levels:
         return now
 
     def _begin(self) -> None:
-        shard, saved = self._shard, self._monitor.recall(self._name)
+        shard, saved = self._shard, self._monitor.recall(self._name, _REVISION)
         shard.drop_state(CLUSTER)
         if saved:
-            labels = saved.pop("labels")
+            restore_state(shard, CLUSTER, saved.pop("labels"))
             self._now = Progress(**saved)
-            shard.map(
-                lambda block: np.copyto(block.state(CLUSTER), labels[block.first :][: block.n_rows])
-            )
         self._round_rows()
         if not saved:
             self._admit(_LEAST_ROWS)
@@ -244,13 +242,9 @@ class Levels:
     def _keep(self) -> None:
         if self._keeps_probes or not self._monitor.journal.remembers:  # a checkpoint has no probes
             return
-        shard = self._shard
-        mine = np.concatenate([np.empty(0, np.int32), *shard.map(_labels_of)])
-        # Only rank 0 writes checkpoints.
-        (labels,) = shard.group.exchange_rows(len(mine) * (np.arange(shard.group.size) == 0), mine)
+        labels = spool_state(self._shard, CLUSTER, self._monitor.journal.folder)
+        if labels is None:  # which is no reason to lose the job
+            self._monitor.listener.note("the disk cannot take this round's checkpoint")
+            return
         state: State = {it.name: getattr(self._now, it.name) for it in fields(Progress)}
-        self._monitor.keep(self._name, state | {"labels": labels})
-
-
-def _labels_of(block: Block) -> np.ndarray:
-    return block.state(CLUSTER).copy()
+        self._monitor.keep(self._name, state | {"labels": labels}, _REVISION)
