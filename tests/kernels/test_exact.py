@@ -42,3 +42,14 @@ def test_a_survey_bounds_the_rows_and_notices_any_missing_value(shape, dtype):
         flawed = rows.copy()
         flawed.flat[place] = np.inf
         assert math.isnan(Survey.of(flawed, NO_WEIGHTS).resolution)
+
+
+@pytest.mark.parametrize("octaves", [1, 30, 600])
+def test_bins_are_the_same_whether_added_in_runs_or_one_by_one(octaves):
+    rng = np.random.default_rng(octaves)
+    values = 2.0 ** rng.uniform(-octaves, octaves, 1300) * (rng.random(1300) < 0.9)
+    weights, together, singly = rng.random(1300), Bins.zeros(), Bins.zeros()
+    Bins.add(together, values, weights)
+    Bins.add(singly, values, weights, np.zeros(1300, np.int32))
+    assert np.array_equal(together, singly)
+    assert Bins.to_floats(together)[0] == pytest.approx(math.fsum(values * weights), rel=1e-15)

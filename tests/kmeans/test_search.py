@@ -70,6 +70,16 @@ def test_float32_takes_over_where_16_bits_leave_ties():
     assert not search.frame.pairs
 
 
+@pytest.mark.parametrize("reach", [1, 1.5, 30, 3000, 1e6, 1e12])
+@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 120])
+def test_sums_of_16_bit_products_never_overflow(d, reach):
+    """Rows in the corners of their box have the longest codes, and meet opposite centres."""
+    rng = np.random.default_rng(d)
+    rows = rng.choice([-1.0, 1.0], (300, d)) * rng.choice([1, 0.99, 0.5], (300, 1))
+    centers = np.concatenate([rows[:9] * 0.9, -rows[:3] * reach])
+    check_walk(rows, centers, n_steps=3, searches=SEARCHES[:2])
+
+
 @pytest.mark.parametrize("memory", [40_000, 100_000])
 def test_a_small_budget_changes_nothing(memory):
     rows, _ = blobs(3000, 24, 30)
