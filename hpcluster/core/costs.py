@@ -18,7 +18,7 @@ class TileCycles(NamedTuple):
     # Comparing a tile with centres. A word is a pair of packed columns.
     visit: float = 100
     read_per_word: float = 14
-    meet: float = 5  # for each centre
+    meet: float = 4  # for each centre
     meet_per_word: float = 1.1
     unhidden_reading: float = 1 / 3  # the share of the reading that arithmetic does not overlap
     # Keeping the margins by which a pass skips tiles and centres.
@@ -32,8 +32,8 @@ class TileCycles(NamedTuple):
     sort_packings: float = 1.5  # further work, in packings of the tile
     # A pass over the grid. An owner is a centre that some row of the tile may be nearest to.
     cell: float = 200
-    cell_per_owner: float = 90
-    grid_per_center: float = 150  # for the whole block, and not for each tile
+    cell_per_owner: float = 55
+    grid_per_center: float = 60  # for the whole block, and not for each tile
 
 
 class SketchCycles(NamedTuple):

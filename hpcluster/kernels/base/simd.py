@@ -367,6 +367,31 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return vector(mask, chosen, other), generate
 
 
+@operation
+def first_lanes(typing: Any, n_used: Any, count: Any) -> Any:
+    """A mask."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return _first_lanes(builder, args[0], count.literal_value)
+
+    return Vector(types.boolean, count.literal_value)(types.intp, count), generate
+
+
+@intrinsic
+def compress(typing: Any, mask: Any, vector: Any) -> Any:
+    """The lanes of the mask, moved to the front. Zeros follow."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kind = ir.VectorType(
+            ir.IntType(vector.dtype.bitwidth), vector.count
+        )  # LLVM fails on floats
+        operands = [builder.bitcast(args[1], kind), args[0], kind(None)]
+        packed = call_llvm(builder, "experimental.vector.compress", kind, operands)
+        return builder.bitcast(packed, args[1].type)
+
+    return vector(mask, vector), generate
+
+
 @intrinsic
 def bits(typing: Any, mask: Any) -> Any:
     """A mask of up to 64 lanes as an int64, lane 0 lowest."""

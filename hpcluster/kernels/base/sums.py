@@ -34,19 +34,29 @@ def add_value(limbs: np.ndarray, offset: int, stride: int, value: float, magic: 
 
 
 @inline
+def _add_to_limb(limbs: np.ndarray, at: int, away: int, values: Any, magic: float) -> Any:
+    """Returns what is left for the finer limbs."""
+    shifted = values + magic
+    units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic, np.int64)
+    simd.add_to(limbs, at, units)
+    if away >= 0:
+        simd.add_to(limbs, away, 0 - units)
+    return values - (shifted - magic)
+
+
+@inline
 def _add_lanes(
-    limbs: np.ndarray, at: int, away: int, stride: int, values: Any, magic: np.ndarray
+    limbs: np.ndarray, at: int, away: int, stride: int, values: Any, magic: np.ndarray, top: float
 ) -> None:
-    """As `add_value`, for a vector. It is also taken off the limbs at any `away` from 0 up."""
-    for limb in range(len(magic)):
-        shifted = values + magic[limb]
-        units = simd.reinterpret(shifted, np.int64) - simd.reinterpret(magic[limb], np.int64)
-        simd.add_to(limbs, at + limb * stride, units)
-        if away >= 0:
-            simd.add_to(limbs, away + limb * stride, 0 - units)
-        values -= shifted - magic[limb]
-        if not simd.bits(values != 0):
-            break
+    """As `add_value`, for a vector. It is also taken off the limbs at any `away` from 0 up.
+
+    `top` is magic[0], which is often all that is needed.
+    """
+    values, limb = _add_to_limb(limbs, at, away, values, top), 1
+    while simd.bits(values != 0) and limb < len(magic):
+        further = away + limb * stride if away >= 0 else away
+        values = _add_to_limb(limbs, at + limb * stride, further, values, simd.get(magic, limb))
+        limb += 1
 
 
 @inline
@@ -66,23 +76,30 @@ def add_row(
     `ahead` is fetched meanwhile.
     """
     d = rows.shape[1]
-    column, away = 0, away if away >= 0 else -d
-    while column + WIDTH <= d:
-        values = simd.convert(simd.load(rows, row * d + column, WIDTH), np.float64) * factor
-        _add_lanes(limbs, offset + column, away + column, d, values, magic)
+    column, away, top = 0, away if away >= 0 else -d, simd.get(magic, 0)
+    while column + 16 <= d:
+        values = simd.convert(simd.load(rows, row * d + column, 16), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, values, magic, top)
         simd.prefetch(rows, ahead + column)
-        column += WIDTH
+        if rows.itemsize == 8:
+            simd.prefetch(rows, ahead + column + 8)
+        column += 16
+    if column + 8 <= d:
+        eight = simd.convert(simd.load(rows, row * d + column, 8), np.float64) * factor
+        _add_lanes(limbs, offset + column, away + column, d, eight, magic, top)
+        simd.prefetch(rows, ahead + column)
+        column += 8
     if column + 4 <= d:
         four = simd.convert(simd.load(rows, row * d + column, 4), np.float64) * factor
-        _add_lanes(limbs, offset + column, away + column, d, four, magic)
+        _add_lanes(limbs, offset + column, away + column, d, four, magic, top)
         column += 4
     if column + 2 <= d:
         pair = simd.convert(simd.load(rows, row * d + column, 2), np.float64) * factor
-        _add_lanes(limbs, offset + column, away + column, d, pair, magic)
+        _add_lanes(limbs, offset + column, away + column, d, pair, magic, top)
         column += 2
     if column < d:
         last = simd.convert(simd.load(rows, row * d + column, 1), np.float64) * factor
-        _add_lanes(limbs, offset + column, away + column, d, last, magic)
+        _add_lanes(limbs, offset + column, away + column, d, last, magic, top)
 
 
 @kernel

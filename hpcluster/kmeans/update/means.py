@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 
+from hpcluster.core.aligned import aligned_zeros
 from hpcluster.core.threads import in_parts
 from hpcluster.exact import NO_WEIGHTS
 from hpcluster.kernels.base import sums
@@ -35,7 +36,7 @@ class _Deltas:
 
     def __init__(self, means: Means) -> None:
         self.counts = np.zeros((2, len(means.sizes)), np.int64)  # entered, left
-        self.rows = np.zeros(means.row_limbs.shape, np.int64)
+        self.rows = aligned_zeros(means.row_limbs.shape, np.int64)
         self.weights = np.zeros(means.weight_limbs.shape, np.int64)
 
 

@@ -15,6 +15,7 @@ from hpcluster.shard.memory.needs import ALLOWANCE, Capacity, Needs, bytes_per_r
 from hpcluster.source import Source
 
 _BLOCK_BYTES = 16 * MB
+_BORROWED_BLOCK_BYTES = 64 * MB  # of the caller's own rows, which need no room to be read into
 _MOST_BLOCK_BYTES = 128 * MB
 _MOST_BLOCK_ROWS = 1 << 18
 _LEAST_BLOCK_ROWS = 64
@@ -111,7 +112,8 @@ def block_rows(
     """The length of the blocks of a rank with `n_rows`: whole chunks, unless that is too long."""
     n_values, chunk = source.values_per_row, source.chunk_rows
     row_bytes = n_values * source.dtype.itemsize
-    size = min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes)
+    n_bytes = _BORROWED_BLOCK_BYTES if source.in_memory else _BLOCK_BYTES
+    size = min(_MOST_BLOCK_ROWS, n_bytes // row_bytes)
     size = max(size, min(least, _MOST_BLOCK_BYTES // row_bytes))
     if n_threads > 1:
         size = min(size, max(math.ceil(n_rows / (4 * n_threads)), LEAST_SHARED_VALUES // n_values))
