@@ -181,7 +181,7 @@ def _nearest_to_middle(lists: _Lists, first: int, count: int) -> int:
 
 @inline
 def _keep(lists: _Lists, at: int, kept: Any, end: int) -> int:
-    """Copy those of the centres from `at` that are `kept` to a list's `end`. Returns its new end."""
+    """Copy the `kept` ones of the centres from `at` to the `end` of a list. Returns its new end."""
     (d, room), column = lists.columns.shape, 0
     simd.store(lists.centers, end, simd.compress(kept, simd.load(lists.centers, at, _RIVALS)))
     while column < d:
