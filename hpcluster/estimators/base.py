@@ -185,15 +185,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
             result, rows = self._fitted(), as_rows(self, X, reset=False)
             weights = as_weights(sample_weight, rows.shape[0])
         group = group or Group()
-        source, n_threads = as_source(rows, weights, group), self.n_threads or self._n_threads
-        if source.n_samples * source.n_features < LEAST_SHARED_VALUES:
-            return (
-                result,
-                source,
-                _ONE_THREAD,
-                group,
-            )  # counting the cores would take a tenth longer
-        return result, source, Resources(n_threads=n_threads), group
+        source, resources = as_source(rows, weights, group), _ONE_THREAD
+        if source.n_samples * source.n_features >= LEAST_SHARED_VALUES:  # counting cores is slow
+            resources = Resources(n_threads=self.n_threads or self._n_threads)
+        return result, source, resources, group
 
     def _apply(
         self,

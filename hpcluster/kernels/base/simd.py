@@ -382,9 +382,8 @@ def compress(typing: Any, mask: Any, vector: Any) -> Any:
     """The lanes of the mask, moved to the front. Zeros follow."""
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        kind = ir.VectorType(
-            ir.IntType(vector.dtype.bitwidth), vector.count
-        )  # LLVM fails on floats
+        # Without AVX-512, LLVM can do this only to integers.
+        kind = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
         operands = [builder.bitcast(args[1], kind), args[0], kind(None)]
         packed = call_llvm(builder, "experimental.vector.compress", kind, operands)
         return builder.bitcast(packed, args[1].type)

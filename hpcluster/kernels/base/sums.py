@@ -10,7 +10,7 @@ from hpcluster.kernels.base import simd
 from hpcluster.kernels.base.compile import inline, kernel
 from hpcluster.kernels.base.fetch import AHEAD
 
-WIDTH = 8
+WIDTH = 8  # accumulators in a line of the cache
 N_BINS = 256  # one for each eight binary exponents
 HALF_BITS = 30
 _RUN, _FEW_BINS = 512, 6  # values that are binned together, and the bins that they usually span
@@ -81,7 +81,7 @@ def add_row(
         values = simd.convert(simd.load(rows, row * d + column, 16), np.float64) * factor
         _add_lanes(limbs, offset + column, away + column, d, values, magic, top)
         simd.prefetch(rows, ahead + column)
-        if rows.itemsize == 8:
+        if rows.itemsize == 8:  # two lines
             simd.prefetch(rows, ahead + column + 8)
         column += 16
     if column + 8 <= d:
@@ -159,11 +159,8 @@ def add_all_to_bins(
     bins: np.ndarray, values: np.ndarray, weights: np.ndarray, labels: np.ndarray
 ) -> None:
     """Add each weighted value to bins[label], with empty arrays read as in `add_rows`."""
-    places, lows, highs = (
-        np.empty(_RUN, np.int64),
-        np.empty(_RUN, np.int64),
-        np.empty(_RUN, np.int64),
-    )
+    places, lows = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64)
+    highs = np.empty(_RUN, np.int64)
     for start in range(0, len(values), _RUN):
         count, first, last = min(_RUN, len(values) - start), N_BINS, 0
         for at in range(count):

@@ -113,9 +113,10 @@ class AxesSearch(Filter):
             if k * d < _MANY_CENTER_VALUES:
                 self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
                 least = min(map(cycles, self._sketches.trials(*given, 0)))
-            if not self._sketches or least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
+            if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
                 self._sketches = self._sketches_up_to(d, count)
+        assert self._sketches
         trials = list(self._sketches.trials(*given, self.shard.n_local_rows))
         best = min(trials, key=cycles)
         present = next((it for it in trials if self._trial and it[:3] == self._trial[:3]), None)

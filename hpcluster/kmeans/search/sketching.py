@@ -74,9 +74,8 @@ class Sketches:
 
     def trials(self, centers: np.ndarray, unit: float, n_rows: int) -> Iterator[Trial]:
         """For a search of `n_rows`. The `centers` are packed too, and count `unit` each."""
-        rows = _spaced(
-            self._rows, min(max(n_rows // _ROWS_PER_TRIAL_ROW, _TRIAL_ROWS), _MOST_TRIAL_ROWS)
-        )
+        count = min(max(n_rows // _ROWS_PER_TRIAL_ROW, _TRIAL_ROWS), _MOST_TRIAL_ROWS)
+        rows = _spaced(self._rows, count)
         stride, least = -(-len(centers) // _TRIAL_CENTERS), np.full(len(rows), np.inf, np.float32)
         for first in range(stride):  # the last part then stands for them all
             some = coordinates_of(centers[first::stride]) * np.float32(unit)
