@@ -32,7 +32,7 @@ class TileCycles(NamedTuple):
     sort_packings: float = 1.5  # further work, in packings of the tile
     # A pass over the grid. An owner is a centre that some row of the tile may be nearest to.
     cell: float = 200
-    cell_per_owner: float = 55
+    cell_per_owner: float = 65
     grid_per_center: float = 60  # for the whole block, and not for each tile
 
 
