@@ -44,9 +44,9 @@ class SketchCycles(NamedTuple):
     per_center: float = 0.22  # comparing a product with its bound
     meet: float = 30  # a centre in all columns
     meet_per_column: float = 1 / 9
-    # Meeting takes this many times as long once the centres, in 16 bits, outgrow the caches.
+    # Meeting takes this many times as long once the centres, in 16 bits, outgrow a core's caches.
     uncached: float = 1.6
-    cached_values: float = 2**22
+    cached_values: float = 2**20
     row: float = 250
     row_per_column: float = 0.2  # fetching it
 

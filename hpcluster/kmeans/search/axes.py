@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from hpcluster.core.blas import one_blas_thread
+from hpcluster.core.costs import SketchCycles
 from hpcluster.core.threads import in_parts
 from hpcluster.kernels.search import axes
 from hpcluster.kernels.search.axes import Points, Sketcher, Targets
@@ -111,11 +112,13 @@ class AxesSearch(Filter):
             # the centres are so many that a further trial would take longer.
             least = math.inf
             if k * d < _MANY_CENTER_VALUES:
-                self._sketches = self._sketches_up_to(_FEW_AXES, _LEAST_SAMPLE_ROWS)
+                self._sketches = self._sketches_up_to(min(_FEW_AXES, d // 2), _LEAST_SAMPLE_ROWS)
                 least = min(map(cycles, self._sketches.trials(*given, 0)))
             if least > _LEAST_CHANGE * FINE_CASE.cycles(k, d, n_passes):
                 count = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // d)
-                self._sketches = self._sketches_up_to(d, count)
+                # Long sketches take long to plan, and pay only where meeting a centre is dear.
+                longest = d // 2 if k * d <= SketchCycles().cached_values else 2 * d // 3
+                self._sketches = self._sketches_up_to(longest, count)
         assert self._sketches
         trials = list(self._sketches.trials(*given, self.shard.n_local_rows))
         best = min(trials, key=cycles)
@@ -126,7 +129,7 @@ class AxesSearch(Filter):
 
     def _sketches_up_to(self, most_width: int, n_sampled: int) -> Sketches:
         packed = self._packed(sample_rows(self.shard, n_sampled))
-        return Sketches(packed, min(most_width, max(self.shard.n_features // 2, _LEAST_AXES)))
+        return Sketches(packed, max(most_width, _LEAST_AXES))
 
     def _kept(self, block: Block, trial: Trial, sketcher: Sketcher) -> Points:
         made_by, n = block.notes.get(_MADE_BY), block.n_rows
