@@ -203,7 +203,6 @@ def test_the_examples_in_docstrings():
     assert doctest.DocTestRunner().run(example) == (0, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_linear_algebra_has_one_thread_in_a_fit_and_its_own_after_fits_that_overlap():
     rows, seen, fits = blobs(300, 3, 4)[0], [], []
     second_began, first_ended = threading.Event(), threading.Event()
@@ -231,6 +230,7 @@ def test_linear_algebra_has_one_thread_in_a_fit_and_its_own_after_fits_that_over
     assert (seen, counts()) == ([{1}], before)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_can_fit_after_its_parent():
     rows = blobs(100_000, 3, 4, dtype=np.float64)[0]
     fitted = KMeans(4, init=rows[:4], max_iter=2, n_threads=2).fit(rows)

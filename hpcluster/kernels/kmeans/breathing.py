@@ -161,7 +161,8 @@ def _assign(points: Points, solution: Solution, thorough: bool, out: np.ndarray)
         _leaders(points, points.tiles, start * d, solution, count, out)
         if thorough:
             _take_tile(points, solution, start, out)
-        for line in range(0 if thorough else min(ROWS, n - start)):
+            continue
+        for line in range(min(ROWS, n - start)):
             point, best, runner_up = start + line, get(out, line), get(out, ROWS + line)
             old, rest = get(labels, point), get(second, point)
             label = np.int32(get(out, 2 * ROWS + line))

@@ -142,14 +142,12 @@ def fill_panel(
         rounding = max(rounding, simd.total(errors))
         sums[center] = simd.total(total)
         square = simd.total(squares)
-        offsets[center], base = square * unit**2 / 2, square * unit / 2 + 0.5
-        if (
-            rounded
-            and metric == EUCLIDEAN
-            and base + LARGEST_LENGTH * np.sqrt(square) >= _WORST_SUM
-        ):
-            base, rounding = 0.0, np.inf  # a centre so far out that rounding has lengthened it
-        bases[center] = base if rounded and metric == EUCLIDEAN else 0
+        offsets[center], bases[center] = square * unit**2 / 2, 0
+        if rounded and metric == EUCLIDEAN:
+            base = square * unit / 2 + 0.5
+            if base + LARGEST_LENGTH * np.sqrt(square) >= _WORST_SUM:
+                base, rounding = 0.0, np.inf  # a centre so far out that rounding has lengthened it
+            bases[center] = base
     for column in range(words.shape[1]):
         put(words, k * words.shape[1] + column, 0)
     offsets[k], bases[k], sums[k] = np.inf, _WORST_SUM if rounded else np.inf, 0

@@ -7,9 +7,9 @@ Arithmetic. Let X be the row's squared length, u = 2⁻²⁴, and ε = 2(d + 8)u
 16 bits, whose sums are exact. A cost is off by at most ε(X + the centre's squared length), and
 that length is at most 2X + 2·cost. So the true cost lies within (cost ± 3εX)(1 ± 3ε).
 
-For Euclid, 16-bit sums are compared as the integers that they are, which takes a processor half as
-long. A sum starts from its centre's base, whose rounding adds `Panel.unit` to the cost's error, and
-the tile holds the rows negated, so that the sum rises with the cost.
+For Euclid, 16-bit sums are compared as the integers that they are, which spares converting them. A
+sum starts from its centre's base, whose rounding adds `Panel.unit` to the cost's error, and the
+tile holds the rows negated, so that the sum rises with the cost.
 
 Rounding to 16 bits moves a row by at most √d/2, and a centre by `Panel.rounding`. The triangle
 inequality does the rest.
@@ -314,7 +314,7 @@ def score_tile(
             columns, at, panel, candidates, first, count, tile, ahead, ahead_end
         )
         if pairs:
-            gain, shifts = np.float32(2 * panel.unit), lengths
+            gain, shifts = cost_per_score(panel), lengths
             slacks += np.float32(panel.unit)
         errors = slacks
     else:
