@@ -18,7 +18,8 @@ def test_batch_scripts(cli, with_slurm, tmp_path, monkeypatch):
     folder = tmp_path / "my work"
     folder.mkdir()
     monkeypatch.chdir(folder)
-    np.save("my points.npy", Workload(60_000, 5, 5, noise=0.5).read(0, 60_000))
+    # So many that the long job is still iterating when its signal comes.
+    np.save("my points.npy", Workload(600_000, 5, 5, noise=0.5).read(0, 600_000))
     alone = {"long": LONG, "kmeans": (*LONG[:3], 5), "clubs": ("clubs", "my points.npy")}
     for name, words in alone.items():
         assert cli(*words, "-o", f"{name}.h5").returncode == 0
